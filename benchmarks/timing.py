@@ -1,0 +1,24 @@
+"""Interleaved timing, so that a busy moment of the machine falls on every contender alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+Row = dict[str, Any]
+
+
+def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 5, warm_up: int = 1) -> dict[str, float]:
+    """Return each contender's median seconds over ``rounds`` turns taken in rotation."""
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(warm_up + rounds):
+        for name, work in contenders.items():
+            began = time.perf_counter()
+            work()
+            seconds[name].append(time.perf_counter() - began)
+    return {name: statistics.median(times[warm_up:]) for name, times in seconds.items()}
+
+
+def against_peer(case: str, peer: str, ours: float, theirs: float) -> Row:
+    """One row of results: our seconds, the peer's, and how many times as fast we are."""
+    return {"case": case, "peer": peer, "ours_s": ours, "peer_s": theirs, "speedup": theirs / ours}

@@ -1,0 +1,1 @@
+"""Emotion recognition on a graph of similar voices, and speaker verification on emotional speech."""
