@@ -1,0 +1,85 @@
+"""Matrix products on the fastest back end at hand.
+
+PyTorch sends float32 products on a CPU to its BLAS, which on some processors runs at under half of
+oneDNN's rate. oneDNN has no public entry for float32, so its private one is called here and nowhere else.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+# Below this many multiply-adds, oneDNN's set-up costs more than it saves.
+SMALLEST_ONEDNN_PRODUCT = 1 << 20
+HAS_ONEDNN = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+)
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    return (
+        x.numel() * weight.shape[0] >= SMALLEST_ONEDNN_PRODUCT
+        and HAS_ONEDNN
+        and x.is_cpu
+        and x.dtype == weight.dtype == torch.float32
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    # oneDNN falls back on a very slow reference kernel for operands with gaps between their rows.
+    if not _suits_onednn(x, weight):
+        return functional.linear(x, weight, bias)
+    if not weight.mT.is_contiguous():
+        weight = weight.contiguous()
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+
+
+def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    """Return ``grad.T @ x``, for ``grad`` of shape ``[rows, out]`` and ``x`` of ``[rows, in]``."""
+    # The left operand is copied to transpose it, so the narrower one goes there.
+    if grad.shape[1] <= 2 * x.shape[1]:
+        return _product(grad.T, x.T)
+    return _product(x.T, grad.T).T
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        wants_x, wants_weight, wants_bias = ctx.needs_input_grad
+        rows = grad.reshape(-1, grad.shape[-1])
+        return (
+            _product(grad, weight.T) if wants_x else None,
+            weight_gradient(rows, x.reshape(-1, x.shape[-1])) if wants_weight else None,
+            rows.sum(0) if wants_bias else None,
+        )
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return ``x @ weight.T + bias``, like :func:`torch.nn.functional.linear`."""
+    if torch.is_grad_enabled() and _suits_onednn(x, weight):
+        return _Linear.apply(x, weight, bias)
+    return _product(x, weight, bias)
+
+
+def accumulator(weight: Tensor) -> Callable[[Tensor, Tensor], object]:
+    """Return ``add(total, x)``, which adds ``x @ weight.T`` to ``total`` in place, for use in a loop."""
+    weight = weight.contiguous()
+    transposed = weight.T.contiguous()
+
+    def add(total: Tensor, x: Tensor) -> Tensor:
+        if _suits_onednn(x, weight):
+            return total.add_(_product(x, weight))
+        return total.addmm_(x, transposed)
+
+    return add
