@@ -1,0 +1,1 @@
+"""Scores of emotion recognition and speaker verification, as pure functions of arrays."""
