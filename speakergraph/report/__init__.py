@@ -1,0 +1,1 @@
+"""Results for people to read: terminal tables, plots and self-contained HTML pages."""
