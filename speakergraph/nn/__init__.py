@@ -1,0 +1,1 @@
+"""SaGMN, its five baselines and their parts: tensors in, tensors out."""
