@@ -182,6 +182,11 @@ class CorpusWriter:
         self._lengths: list[int] = []
         self._total = 0
 
+    @property
+    def widths(self) -> dict[str, int]:
+        """The modalities whose widths are known so far."""
+        return {name: width for name, width in self._widths.items() if width}
+
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._files: dict[str, IO[bytes]] = {}
@@ -257,7 +262,7 @@ class CorpusWriter:
             raise ValueError(
                 f"The table has {len(table)} rows, but {len(self._lengths)} utterances were added."
             )
-        widths = {name: width for name, width in self._widths.items() if width}
+        widths = self.widths
         for name, width in widths.items():
             file = self._files[name]
             file.truncate(_NPY_HEADER_BYTES + self._total * width * self.dtype.itemsize)

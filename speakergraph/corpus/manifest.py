@@ -95,7 +95,8 @@ def _interpret(
 ) -> Manifest:
     if not any(name in given for name in INPUT_COLUMNS):
         raise InputError(
-            f"{source} has no column called path, text or visual; it has {some(given.columns, 20) or 'none'}. "
+            f"{source} has no column called path, text or visual; it has "
+            f"{some(given.columns, 20) or 'none'}. "
             "Give the column of audio files the header path, and that of transcripts the header text."
         )
     if not len(given):
@@ -203,7 +204,8 @@ def _labels(
         names = list(dict.fromkeys(filter(None, map(column_name, asked))))
         if absent := [name for name in names if name not in given]:
             raise InputError(
-                f"{source} has no column called {some(absent)}, which --labels names. It has {some(given.columns, 30)}."
+                f"{source} has no column called {some(absent)}, which --labels names. "
+                f"It has {some(given.columns, 30)}."
             )
     else:
         names = ["emotion"] if "emotion" in given else [name for name in given if name in USUAL_EMOTIONS]

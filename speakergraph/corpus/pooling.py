@@ -19,20 +19,30 @@ def pool_steps(frames: np.ndarray, steps: int) -> np.ndarray:
     return ((sums[stop] - sums[first]) / (stop - first)[:, None]).astype(np.float32)
 
 
-def window_statistics(frames: np.ndarray, window: int) -> np.ndarray:
-    """The mean and deviation of each ``window`` of ``[T, width]`` frames, as ``[steps, 2 * width]``.
+def window_means(frames: np.ndarray, window: int) -> np.ndarray:
+    """The mean of each ``window`` of ``[T, width]`` frames, as ``[steps, width]``.
 
     There are ``round(T / window)`` steps, and at least one. The last takes what remains, so no step
     rests on a sliver of a window.
     """
+    return np.concatenate([_means(windows) for windows in _windows(frames, window)])
+
+
+def window_statistics(frames: np.ndarray, window: int) -> np.ndarray:
+    """Like :func:`window_means`, with the deviations after the means: ``[steps, 2 * width]``."""
+    parts = []
+    for windows in _windows(frames, window):
+        means = _means(windows)
+        parts.append(np.hstack([means, np.sqrt(_means(np.square(windows - means[:, None])))]))
+    return np.concatenate(parts)
+
+
+def _windows(frames: np.ndarray, window: int) -> tuple[np.ndarray, np.ndarray]:
+    """The whole windows, and the last one, each as ``[count, frames, width]``."""
     whole = max(1, (len(frames) + window // 2) // window) - 1
-    width = frames.shape[1]
-    statistics = np.empty((whole + 1, 2 * width), np.float32)
-    body, tail = frames[: whole * window].reshape(whole, window, width), frames[None, whole * window :]
-    for windows, out in ((body, statistics[:whole]), (tail, statistics[whole:])):
-        share = np.full(windows.shape[1], 1 / windows.shape[1], np.float32)
-        mean = share @ windows
-        centred = windows - mean[:, None]
-        out[:, :width] = mean
-        out[:, width:] = np.sqrt(share @ np.square(centred, out=centred))
-    return statistics
+    return frames[: whole * window].reshape(whole, window, frames.shape[1]), frames[None, whole * window :]
+
+
+def _means(windows: np.ndarray) -> np.ndarray:
+    # A product is several times as fast as a reduction over a middle axis.
+    return np.full(windows.shape[1], 1 / windows.shape[1], np.float32) @ windows

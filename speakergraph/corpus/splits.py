@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from speakergraph.corpus.corpus import Corpus
-from speakergraph.corpus.limits import some
+from speakergraph.corpus.limits import refuse, some
 from speakergraph.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -34,16 +34,10 @@ def with_splits(
         parts: The parts to draw if they are missing.
 
     Raises:
-        InputError: A speaker is in two given parts, an emotion is absent from train, or speakers are too few.
+        InputError: A speaker is in two given parts, train lacks an emotion, or speakers are too few.
     """
+    refuse([f"{corpus.source}: {obstacle}" for obstacle in obstacles(corpus)])
     if overlap := shared_speakers(corpus.table):
-        # CMU-MOSEI's standard folds go by video. Where the true speakers are known, they cross them.
-        by_video = "video_id" in corpus.table and not shared_speakers(corpus.table, "video_id")
-        if not by_video:
-            raise InputError(
-                f"{corpus.source}: {overlap}. Put each speaker in one part, or remove the split column to have "
-                "the parts drawn by speaker. If the overlap is meant, give them another name in each part."
-            )
         logger.warning("%s: %s. The parts share no video, and are kept.", corpus.source, overlap)
     speakers = _speakers(corpus, groups)
     given = corpus.table["split"].to_numpy(object)
@@ -59,18 +53,40 @@ def with_splits(
         raise InputError(
             f"{corpus.source} has no row to train on: one needs an input, a label and the split train."
         )
-    classes = _class_table(corpus) & usable[:, None]
+    classes = class_table(corpus) & usable[:, None]
     if missing := [part for part in parts if not (usable & (split == part)).any()]:
         if groups is None and (corpus.table["speaker"] == "").any():
             logger.warning("Rows with no speaker are split by recording, so one voice may be in two parts.")
         split = _draw(corpus.source, split, speakers, usable, classes, missing, seed)
-    unseen = classes[split != "none"].any(axis=0) & ~classes[split == "train"].any(axis=0)
-    if unseen.any():
-        raise InputError(
-            f"{corpus.source}: no usable row in train has the emotion {some(np.array(corpus.emotions)[unseen])}, "
-            "so it cannot be learnt. Check its spelling, move a speaker who shows it to train, or remove its rows."
-        )
-    return replace(corpus, table=corpus.table.assign(split=split.astype(str)))
+    corpus = replace(corpus, table=corpus.table.assign(split=split.astype(str)))
+    refuse([f"{corpus.source}: {obstacle}" for obstacle in _unseen_emotions(corpus)])
+    return corpus
+
+
+def obstacles(corpus: Corpus) -> list[str]:
+    """What in the given parts would stop training, each with its remedy."""
+    overlap = shared_speakers(corpus.table)
+    # CMU-MOSEI's standard folds go by video. Where the true speakers are known, they cross them.
+    if not overlap or ("video_id" in corpus.table and not shared_speakers(corpus.table, "video_id")):
+        return _unseen_emotions(corpus)
+    leak = (
+        f"{overlap}. Put each speaker in one part, or remove the split column to have the parts drawn by "
+        "speaker. If the overlap is meant, give them another name in each part."
+    )
+    return [leak, *_unseen_emotions(corpus)]
+
+
+def _unseen_emotions(corpus: Corpus) -> list[str]:
+    split = corpus.table["split"].to_numpy(object)
+    classes = class_table(corpus) & (corpus.lengths > 0)[:, None]
+    trains = (split == "train") | (split == "")
+    unseen = classes[split != "none"].any(axis=0) & ~classes[trains].any(axis=0)
+    if not unseen.any() or not trains.any():
+        return []
+    return [
+        f"no usable row in train has the emotion {some(np.array(corpus.emotions)[unseen])}, so it cannot be "
+        "learnt. Check its spelling, move a speaker who shows it to train, or remove its rows."
+    ]
 
 
 def shared_speakers(table: pd.DataFrame, column: str = "speaker") -> str:
@@ -95,7 +111,7 @@ def _speakers(corpus: Corpus, groups: np.ndarray | None) -> np.ndarray:
     )
 
 
-def _class_table(corpus: Corpus) -> np.ndarray:
+def class_table(corpus: Corpus) -> np.ndarray:
     """``[N, C]``, whether each row shows each emotion."""
     if corpus.y is None:
         return np.zeros((len(corpus), 0), bool)

@@ -158,7 +158,8 @@ def _parse(lines: list[str], first: int, delimiter: str, path: StrPath) -> Itera
             number = first + reader.line_num + 1
     except csv.Error as error:
         raise InputError(
-            f'{path}, row {number} cannot be read ({error}). Close its quotes, and write a quote inside them as "".'
+            f"{path}, row {number} cannot be read ({error}). "
+            'Close its quotes, and write a quote inside them as "".'
         ) from error
 
 

@@ -206,7 +206,8 @@ def _open_container(path: Path) -> Iterator[tuple[Any, Any]]:
             yield container, container.streams.audio[0]
     except av.FFmpegError as error:
         raise _UnreadableError(
-            f"is not audio, or is truncated or damaged ({error.strerror}). Copy it again, or convert it to WAV."
+            f"is not audio, or is truncated or damaged ({error.strerror}). "
+            "Copy it again, or convert it to WAV."
         ) from error
 
 

@@ -1,0 +1,93 @@
+"""A frozen pretrained text model as the front end for transcripts."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from speakergraph.errors import InputError
+from speakergraph.features.cache import FeatureCache
+from speakergraph.features.hub import find_checkpoint
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+_TEXTS_AT_ONCE = 1024  # enough to sort into batches with next to no padding
+_TOKENS_AT_ONCE = 1536
+_LONGEST = 512
+
+
+class TextEncoder:
+    """The last layer's state for each token, the model's start and end marks included.
+
+    A text's features do not depend on the other texts, and are cached. One that is longer than the model
+    takes is encoded in parts. The weights are read on first use, and go to a CUDA device if there is one.
+
+    Args:
+        name: A transformers model, by hub name or folder.
+        revision: The exact model to insist on, as recorded in :attr:`settings`.
+    """
+
+    def __init__(self, name: str = DEFAULT_TEXT_MODEL, revision: str | None = None) -> None:
+        self._checkpoint = find_checkpoint(name, revision, "remove the text column to do without transcripts")
+        self._cache = FeatureCache({"text": self.settings})
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"name": self._checkpoint.name, "revision": self._checkpoint.revision}
+
+    def __call__(self, texts: Sequence[str]) -> list[np.ndarray]:
+        """``[tokens, width]`` for each text."""
+        return list(self.stream(texts))
+
+    def stream(self, texts: Sequence[str]) -> Iterator[np.ndarray]:
+        """Like calling the encoder, in bounded memory."""
+        if (new := sum(not self._cache.has(text) for text in set(texts))) > _TEXTS_AT_ONCE:
+            logger.info("Encoding %d transcripts with %s.", new, self._checkpoint.name)
+        for first in range(0, len(texts), _TEXTS_AT_ONCE):
+            chunk = texts[first : first + _TEXTS_AT_ONCE]
+            states: dict[str, Any] = {text: self._cache.get(text) for text in dict.fromkeys(chunk)}
+            if wanted := [text for text, state in states.items() if state is None]:
+                for text, state in zip(wanted, self._encode(wanted), strict=True):
+                    states[text] = state
+                    self._cache.put(text, state)
+            yield from (states[text] for text in chunk)
+
+    @cached_property
+    def _parts(self) -> tuple[Any, Any]:
+        model = self._checkpoint.model()
+        if model.main_input_name != "input_ids":
+            raise InputError(f"{self._checkpoint.name} does not read text. Give --text-encoder a text model.")
+        tokenizer = self._checkpoint.load("AutoTokenizer")
+        if len(tokenizer) <= len(
+            tokenizer.all_special_ids
+        ):  # what transformers makes up when the files are absent
+            raise InputError(
+                f"{self._checkpoint.name} has no vocabulary. Put the tokenizer's files beside the model."
+            )
+        return tokenizer, model.get_encoder() if model.config.is_encoder_decoder else model
+
+    def _encode(self, texts: list[str]) -> list[np.ndarray]:
+        tokenizer, model = self._parts
+        positions = getattr(model.config, "max_position_embeddings", _LONGEST)
+        longest = min(tokenizer.model_max_length, positions, _LONGEST)
+        tokens = tokenizer(texts, truncation=True, max_length=longest, return_overflowing_tokens=True)
+        pieces = [torch.tensor(ids) for ids in tokens["input_ids"]]
+        order = sorted(range(len(pieces)), key=lambda piece: -len(pieces[piece]))
+        states = {}
+        while order:
+            size = max(1, _TOKENS_AT_ONCE // len(pieces[order[0]]))
+            batch, order = order[:size], order[size:]
+            ids = torch.nn.utils.rnn.pad_sequence([pieces[piece] for piece in batch], batch_first=True)
+            mask = torch.arange(ids.shape[1]) < torch.tensor([len(pieces[piece]) for piece in batch])[:, None]
+            with torch.inference_mode():
+                output = model(input_ids=ids.to(model.device), attention_mask=mask.long().to(model.device))
+            for piece, state in zip(batch, output.last_hidden_state.cpu().numpy(), strict=True):
+                states[piece] = state[: len(pieces[piece])]
+        joined: list[list[np.ndarray]] = [[] for _ in texts]
+        for piece, text in enumerate(tokens["overflow_to_sample_mapping"]):
+            joined[text].append(states[piece])
+        return [np.concatenate(parts) for parts in joined]
