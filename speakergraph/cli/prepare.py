@@ -1,0 +1,35 @@
+"""``speakergraph prepare``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from speakergraph.cli import options
+
+
+def prepare(
+    inputs: options.Inputs,
+    out: Annotated[Path, typer.Option(help="A new folder for the corpus.", show_default=False)],
+    audio_encoder: options.AudioEncoderOption = None,
+    text_encoder: options.TextEncoderOption = None,
+    labels: options.LabelsOption = None,
+    folds: options.FoldsOption = None,
+    speakers: options.SpeakersOption = None,
+) -> None:
+    """Extract features and store them as a corpus, which the other commands take as their input."""
+    from speakergraph.corpus.summary import summary
+    from speakergraph.emotion.inputs import load_corpus
+    from speakergraph.report.terminal import printable
+
+    corpus = load_corpus(
+        inputs,
+        audio_encoder=audio_encoder,
+        text_encoder=text_encoder,
+        labels=labels,
+        folds=folds,
+        speakers=speakers,
+        out=out,
+    )
+    for name, value in {"corpus": str(out), **summary(corpus)}.items():
+        typer.echo(f"{name:<11} {printable(value)}")
