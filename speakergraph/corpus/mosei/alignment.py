@@ -1,5 +1,7 @@
 """Alignment by time, as the CMU Multimodal SDK defines it, in the form of one sparse matrix."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 
@@ -53,28 +55,45 @@ def members(matrix: sparse.csr_array) -> list[np.ndarray]:
     return np.split(matrix.indices, matrix.indptr[1:-1])[: matrix.shape[0]]
 
 
-def usable_values(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return ``frames`` as float32 with 0 for each infinite, NaN or overflowing value, and their mask."""
+class Frames(NamedTuple):
+    """Frames that are safe to add up.
+
+    Attributes:
+        values: float32 ``[F, width]``, with 0 for each infinite, NaN or overflowing value.
+        spoilt: The columns that had such values.
+        unusable: ``[F, len(spoilt)]``, where they were.
+    """
+
+    values: np.ndarray
+    spoilt: np.ndarray
+    unusable: np.ndarray
+
+
+def usable_frames(stored: np.ndarray) -> Frames:
+    """Check ``[F, width]`` numbers of any type. The input is not changed."""
     with np.errstate(over="ignore", invalid="ignore"):
-        frames = frames.astype(np.float32, copy=False)
-        unusable = ~(np.abs(frames) <= LARGEST_VALUE)
-    return (np.where(unusable, np.float32(0), frames) if unusable.any() else frames), unusable
+        values = stored.astype(np.float32, copy=False)
+        largest = np.maximum(values.max(axis=0, initial=0), -values.min(axis=0, initial=0))
+        spoilt = np.flatnonzero(~(largest <= LARGEST_VALUE))
+        unusable = ~(np.abs(values[:, spoilt]) <= LARGEST_VALUE)
+    if len(spoilt):
+        values = values.copy()
+        values[:, spoilt] = np.where(unusable, 0, values[:, spoilt])
+    return Frames(values, spoilt, unusable)
 
 
-def mean_frames(matrix: sparse.csr_array, frames: np.ndarray, unusable: np.ndarray) -> np.ndarray:
+def mean_frames(matrix: sparse.csr_array, frames: Frames) -> np.ndarray:
     """Average the usable values of each row's frames, giving 0 where there is none.
 
     Args:
         matrix: From :func:`overlaps`, ``[R, F]``.
-        frames: ``[F, width]``, from :func:`usable_values`.
-        unusable: ``[F, width]``, from the same.
+        frames: ``[F, width]``.
 
     Returns:
         float32 ``[R, width]``.
     """
-    totals = matrix @ frames
+    totals = matrix @ frames.values
     counts = np.diff(matrix.indptr).astype(np.float32)[:, None]
     means = totals / np.maximum(counts, 1)
-    spoilt = np.flatnonzero(unusable.any(axis=0))
-    means[:, spoilt] = totals[:, spoilt] / np.maximum(counts - matrix @ unusable[:, spoilt], 1)
+    means[:, frames.spoilt] = totals[:, frames.spoilt] / np.maximum(counts - matrix @ frames.unusable, 1)
     return means

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from speakergraph.corpus.mosei.alignment import mean_frames, members, overlaps, usable_values
+from speakergraph.corpus.mosei.alignment import mean_frames, members, overlaps, usable_frames
 from speakergraph.corpus.mosei.folds import SDK_FILE
 from speakergraph.corpus.mosei.labels import PUBLISHED_RATES
 from speakergraph.corpus.mosei.sentences import EMOTIONS
@@ -54,7 +54,7 @@ class Video:
         by_word = {"words": words, "glove_vectors": self.sequences["glove_vectors"][0]}
         for root in _FRAMES:
             frames, intervals = self.sequences[root]
-            by_word[root] = mean_frames(overlaps(times, intervals), *usable_values(frames))
+            by_word[root] = mean_frames(overlaps(times, intervals), usable_frames(frames))
         for row, steps in enumerate(members(overlaps(spans, times))):
             steps = steps if pauses else steps[words[steps, 0] != b"sp"]
             aligned = {root: (values[steps], times[steps]) for root, values in by_word.items()}

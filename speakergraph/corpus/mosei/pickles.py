@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from speakergraph.corpus.limits import some
+from speakergraph.corpus.mosei.alignment import usable_frames
 from speakergraph.corpus.mosei.labels import (
     SENTIMENT_ONLY,
     match_labels,
@@ -102,10 +103,11 @@ class _Part:
     def sentences(self, feature_sets: dict[str, str], tally: Tally) -> Iterator[Sentence]:
         for row, name in enumerate(self.ids["id"]):
             spans = self._spans(row)
-            features = {
-                modality: tally.usable(self.arrays[modality][row, spans[modality]], feature_set, name)[0]
-                for modality, feature_set in feature_sets.items()
-            }
+            features = {}
+            for modality, feature_set in feature_sets.items():
+                frames = usable_frames(self.arrays[modality][row, spans[modality], -self.widths[modality] :])
+                tally.add_unusable(feature_set, name, frames.unusable)
+                features[modality] = frames.values
             covarep = feature_sets.get("audio") == "COVAREP"
             yield Sentence(
                 features,

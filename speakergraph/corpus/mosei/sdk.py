@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import sparse
 
 from speakergraph.corpus.limits import some
-from speakergraph.corpus.mosei.alignment import mean_frames, members, overlaps
+from speakergraph.corpus.mosei.alignment import mean_frames, members, overlaps, usable_frames
 from speakergraph.corpus.mosei.labels import read_labels, sequence_labels
 from speakergraph.corpus.mosei.sentences import FEATURE_SETS, Sentence, Source, Tally, feature_width
 from speakergraph.corpus.mosei.sequences import Sequence, open_sequences
@@ -142,15 +142,20 @@ class _Reader:
             if not len(needed) or sequence.widths.get(key) != sequence.width:
                 continue
             matrix = self._frames_of_words(sequence, key, words, needed)
-            rows, columns = np.unique(matrix.indices, return_inverse=True)
-            matrix = sparse.csr_array((matrix.data, columns, matrix.indptr), shape=(len(needed), len(rows)))
-            frames, unusable = self.tally.usable(sequence.features(key, rows), name, key)
-            means = mean_frames(matrix, frames, unusable)
+            stored, columns = sequence.features_at(key, matrix.indices)
+            matrix = sparse.csr_array((matrix.data, columns, matrix.indptr), (len(needed), len(stored)))
+            frames = usable_frames(stored)
+            means = mean_frames(matrix, frames)[:, -feature_width(sequence.width) :]
+            self.tally.add_unusable(
+                name, key, frames.unusable[np.bincount(columns, minlength=len(stored)) > 0]
+            )
             self.tally.add(
                 f"Words without {name} frames, given zeros", key, (np.diff(matrix.indptr) == 0).sum()
             )
             voices = (
-                matrix @ voice_terms(frames) if (name, sequence.width) == ("COVAREP", COVAREP_WIDTH) else None
+                matrix @ voice_terms(frames.values)
+                if (name, sequence.width) == ("COVAREP", COVAREP_WIDTH)
+                else None
             )
             for sentence, steps in zip(sentences, places, strict=True):
                 sentence.features[modality] = means[steps]

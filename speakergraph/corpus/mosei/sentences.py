@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from speakergraph.corpus.limits import some
-from speakergraph.corpus.mosei.alignment import usable_values
 
 logger = logging.getLogger(__name__)
 
@@ -69,13 +68,8 @@ class Tally:
         if count:
             self._counts[what].append((where, int(count)))
 
-    def usable(self, frames: np.ndarray, feature_set: str, where: str) -> tuple[np.ndarray, np.ndarray]:
-        """Return :func:`usable_values` of the columns that are features, and count the unusable ones."""
-        frames, unusable = usable_values(frames[:, frames.shape[1] - feature_width(frames.shape[1]) :])
-        self.add(
-            f"Infinite, NaN or overflowing {feature_set} values left out", where, np.count_nonzero(unusable)
-        )
-        return frames, unusable
+    def add_unusable(self, feature_set: str, where: str, unusable: np.ndarray) -> None:
+        self.add(f"Infinite, NaN or overflowing {feature_set} values left out", where, unusable.sum())
 
     def log(self) -> None:
         for what, counts in sorted(self._counts.items()):

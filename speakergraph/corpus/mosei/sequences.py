@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
 
 from speakergraph.errors import InputError
 
@@ -32,6 +32,7 @@ KINDS = {
     "openface": "OpenFace",
     "facet": "FACET",
 }
+_INFLATE_ERROR: Any = isal_zlib.error  # Its stub declares an instance, not a class.
 MOST_VALUES = 500_000_000
 """The limit on one entry: six hours of OpenFace frames."""
 
@@ -94,13 +95,15 @@ class Sequence:
                 raise InputError(f"it has {rows} rows of features, but intervals of shape {intervals.shape}")
             return intervals[()].astype(np.float64)
 
-    def features(self, key: str, rows: np.ndarray | None = None) -> np.ndarray:
-        """Return an entry's numbers: all rows, or the sorted ``rows``."""
+    def features(self, key: str) -> np.ndarray:
+        """Return an entry's numbers, ``[n, width]``."""
         with self.reading(key):
-            dataset = self._dataset(key, "features")
-            if dataset.dtype.kind not in "fiu":
-                raise InputError(f"it holds {dataset.dtype} in place of numbers")
-            return dataset[()] if rows is None else _read_rows(dataset, rows)
+            return self._numbers(key)[()]
+
+    def features_at(self, key: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return a part of an entry's numbers that includes ``rows``, and the places of ``rows`` in it."""
+        with self.reading(key):
+            return _read_rows(self._numbers(key), rows)
 
     def words(self, key: str) -> np.ndarray:
         """Return an entry's words as strings, ``[n]``."""
@@ -112,6 +115,12 @@ class Sequence:
         """Name the file and the entry in any error raised inside."""
         with damage_named(self.path, f"entry {key!r} of {self.name!r}: "):
             yield
+
+    def _numbers(self, key: str) -> h5py.Dataset:
+        dataset = self._dataset(key, "features")
+        if dataset.dtype.kind not in "fiu":
+            raise InputError(f"it holds {dataset.dtype} in place of numbers")
+        return dataset
 
     def _dataset(self, key: str, name: str) -> h5py.Dataset:
         dataset = self._entries[f"{key}/{name}"]
@@ -137,7 +146,7 @@ def damage_named(path: Path, place: str = "") -> Iterator[None]:
         ValueError,
         TypeError,
         AttributeError,
-        IsalError,
+        _INFLATE_ERROR,
     ) as error:
         if str(error).startswith(str(path)):
             raise
@@ -171,19 +180,19 @@ def open_sequences(files: list[Path], stack: ExitStack) -> dict[str, Sequence]:
     return chosen
 
 
-def _read_rows(dataset: h5py.Dataset, rows: np.ndarray) -> np.ndarray:
-    """Read sorted ``rows``, inflating only the chunks that hold them.
+def _read_rows(dataset: h5py.Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Inflate only the chunks that hold ``rows``.
 
     Inflating is most of the work of preparing MOSEI. ISA-L does it over twice as fast as HDF5, and lets other
     threads run meanwhile.
     """
     (length, width), dtype = dataset.shape, dataset.dtype
     if not len(rows):
-        return np.empty((0, width), dtype)
+        return np.empty((0, width), dtype), rows
     gzip_alone = dataset.compression == "gzip" and dataset.id.get_create_plist().get_nfilters() == 1
     tall, wide = dataset.chunks or (1, 1)
     if not gzip_alone or dataset.id.get_num_chunks() != -(-length // tall) * -(-width // wide):
-        return dataset[rows[0] : rows[-1] + 1][rows - rows[0]]
+        return dataset[rows.min() : rows.max() + 1], rows - rows.min()
 
     bands, band_of = np.unique(rows // tall, return_inverse=True)
     values = np.empty((len(bands), tall, width), dtype)
@@ -194,4 +203,4 @@ def _read_rows(dataset: h5py.Dataset, rows: np.ndarray) -> np.ndarray:
         values[place, :, left : left + wide] = np.frombuffer(chunk, dtype).reshape(tall, wide)[
             :, : width - left
         ]
-    return values[band_of, rows % tall]
+    return values.reshape(-1, width), band_of * tall + rows % tall

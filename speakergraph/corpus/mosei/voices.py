@@ -11,7 +11,7 @@ import pandas as pd
 
 from speakergraph.corpus.clip import Clip
 from speakergraph.corpus.limits import some
-from speakergraph.corpus.mosei.alignment import usable_values
+from speakergraph.corpus.mosei.alignment import usable_frames
 from speakergraph.corpus.recipes import media_files
 from speakergraph.corpus.tables import read_table
 from speakergraph.errors import InputError
@@ -93,7 +93,12 @@ def stored_voices(path: Path, table: pd.DataFrame) -> np.ndarray:
     _count_missing(path, table["video_id"], keys.isin(held).to_numpy(), "they get no edges to other videos")
     shape = vectors[min(vectors)].shape
     for key, vector in vectors.items():
-        if vector.shape != shape or vector.ndim != 1 or usable_values(vector)[1].any() or not vector.any():
+        if (
+            vector.shape != shape
+            or vector.ndim != 1
+            or usable_frames(vector[None]).unusable.any()
+            or not vector.any()
+        ):
             raise InputError(
                 f"{path}: {key} has shape {vector.shape}, and the first has {shape}. All must be vectors of "
                 f"one width, finite and not zero. {remedy}"

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from speakergraph.corpus.mosei import read_mosei
-from speakergraph.corpus.mosei.alignment import mean_frames, members, overlaps, usable_values
+from speakergraph.corpus.mosei.alignment import mean_frames, members, overlaps, usable_frames
 from speakergraph.corpus.mosei.sequences import open_sequences
 from speakergraph.errors import InputError
 
@@ -42,7 +42,7 @@ def test_overlaps_follow_the_sdk_rule(reference, intervals):
 
 
 @given(spans, spans, st.integers(0, 1000))
-def test_means_skip_unusable_values_and_ignore_the_order_of_frames(reference, intervals, seed):
+def test_means_skip_unusable_frames_and_ignore_the_order_of_frames(reference, intervals, seed):
     rng = np.random.default_rng(seed)
     frames = rng.standard_normal((len(intervals), 3))
     spoilt = rng.random(frames.shape) < 0.3
@@ -53,7 +53,7 @@ def test_means_skip_unusable_values_and_ignore_the_order_of_frames(reference, in
             good = [frames[row, column] for row in rows if not spoilt[row, column]]
             expected[word, column] = np.mean(good) if good else 0
     order = rng.permutation(len(frames))
-    means = mean_frames(overlaps(reference, intervals[order]), *usable_values(stored[order]))
+    means = mean_frames(overlaps(reference, intervals[order]), usable_frames(stored[order]))
     np.testing.assert_allclose(means, expected, atol=1e-6)
 
 

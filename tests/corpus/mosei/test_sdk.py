@@ -299,6 +299,7 @@ def test_reading_chunks_directly_equals_h5py(tmp_path, dtype, layout, written):
         dataset = file.create_dataset("values", (50, 10), dtype, **layout)
         dataset[:written] = np.random.default_rng(0).normal(0, 100, (written, 10))
     with h5py.File(tmp_path / "file.h5") as file:
-        for rows in ([], [0], [3, 4, 30, 49], range(50)):
+        for rows in ([], [0], [30, 4, 4, 49], range(50)):
             rows = np.array(rows, int)
-            np.testing.assert_array_equal(_read_rows(file["values"], rows), file["values"][()][rows])
+            part, places = _read_rows(file["values"], rows)
+            np.testing.assert_array_equal(part[places], file["values"][()][rows])
