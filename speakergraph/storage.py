@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import safetensors
@@ -27,6 +27,15 @@ def cache_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("speakergraph")
+
+
+def nameless_file() -> IO[bytes]:
+    """Scratch space that is freed when it is closed or the process dies."""
+    try:  # the system's temporary folder is often small, or held in memory
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=cache_folder())
+    except OSError:  # a container's home may be read-only
+        return tempfile.TemporaryFile()
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import IO, Any, Self
 
 import numpy as np
@@ -191,9 +190,7 @@ class CorpusWriter:
         with ExitStack() as stack:
             self._files: dict[str, IO[bytes]] = {}
             if self.folder is None:
-                scratch = storage.cache_folder()
-                scratch.mkdir(parents=True, exist_ok=True)
-                self._files = {name: stack.enter_context(TemporaryFile(dir=scratch)) for name in self._widths}
+                self._files = {name: stack.enter_context(storage.nameless_file()) for name in self._widths}
             else:
                 self._staging = stack.enter_context(storage.atomic_folder(self.folder))
                 for number, name in enumerate(self._widths):

@@ -96,10 +96,11 @@ def _parts(speakers: int) -> np.ndarray:
 
 
 def generate_recordings(folder: StrPath, speakers: int = 12, takes: int = 3, seed: int = 0) -> Path:
-    """Write ``manifest.csv`` and ``clips/``: synthetic vowels of about a second, in three emotions.
+    """Write ``manifest.csv`` and ``clips/``: a second of synthetic vowels a clip, in three emotions.
 
     The manifest has ``path``, ``speaker``, ``emotion``, ``split`` and ``text``. Clips are named like
-    ``clips/s01_anger_1.wav``. A speaker is a pitch and a vocal tract; an emotion changes pitch, level and pace.
+    ``clips/s01_anger_1.wav``. A speaker is a pitch and a vocal tract. An emotion changes the pitch,
+    level and pace.
 
     Args:
         folder: Where to write.

@@ -233,8 +233,8 @@ def _labels(
 
 
 def label_name(label: str) -> str:
-    """A class name with letter case and spacing made uniform."""
-    return " ".join(unicodedata.normalize("NFC", label).casefold().split())
+    """A class name with letter case, letter width and spacing made uniform, and no full stop after it."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(". ")
 
 
 def _one_of_many(cells: pd.Series) -> tuple[list[str], np.ndarray | None]:

@@ -109,14 +109,13 @@ def _read_lines(path: Path) -> list[str]:
         raise InputError(
             f"{path} is over the limit of {MAX_TABLE_BYTES // 2**20:,} MB for a table. Split it."
         )
-    not_text = InputError(f'{path} is not UTF-8 text. Save it again as "CSV UTF-8".')
     try:
         with path.open(encoding="utf-8-sig") as file:
             lines = file.readlines()
     except UnicodeDecodeError as error:
-        raise not_text from error
+        raise InputError(f'{path} is not UTF-8 text. Save it again as "CSV UTF-8".') from error
     if any("\0" in line for line in lines):
-        raise not_text
+        raise InputError(f'{path} holds NUL bytes, so it is damaged or not UTF-8. Save it as "CSV UTF-8".')
     if not any(map(str.strip, lines)):
         raise InputError(f"{path} is empty. It needs a header and at least one row.")
     return lines
@@ -227,12 +226,20 @@ def write_table(frame: pd.DataFrame, path: StrPath | None) -> None:
         rows = [list(frame.columns), *cells.itertuples(index=False)]
         text = "".join(_delimited(row, "\t" if suffix == ".tsv" else ",") for row in rows)
     if path is None:
-        if sys.stdout.isatty():
-            text = _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
-        sys.stdout.write(text)
+        _print(text)
         return
     with atomic_file(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def _print(text: str) -> None:
+    if sys.stdout.isatty():
+        sys.stdout.write(_CONTROL.sub(lambda match: repr(match[0])[1:-1], text))
+    elif hasattr(sys.stdout, "buffer"):  # a pipe gets UTF-8 whatever the locale, as a file does
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+    else:
+        sys.stdout.write(text)
 
 
 def _delimited(row: Iterable[object], delimiter: str) -> str:

@@ -11,10 +11,10 @@ import pandas as pd
 from speakergraph.corpus.clip import Clip
 from speakergraph.corpus.corpus import Corpus, is_corpus
 from speakergraph.corpus.manifest import Manifest, manifest_from_table, read_manifest
-from speakergraph.corpus.mosei import is_mosei, read_mosei
 from speakergraph.corpus.recipes import read_recipe
 from speakergraph.corpus.tables import TABLE_SUFFIXES
 from speakergraph.errors import InputError
+from speakergraph.features.audio import MEDIA_SUFFIXES
 from speakergraph.features.encoding import AudioEncoder, encode_clips
 from speakergraph.features.extraction import extract, make_text_encoder, voice_matrix
 from speakergraph.features.recordings import manifest_of_recordings
@@ -54,7 +54,9 @@ def load_corpus(
     paths = [] if isinstance(inputs, Corpus | pd.DataFrame) else _paths(inputs)
     if paths and is_corpus(paths[0]):
         inputs = Corpus.open(paths[0])
-    elif paths and is_mosei(paths[0]) and not (paths[0] / "manifest.csv").is_file():
+    elif paths and _is_mosei(paths[0]):
+        from speakergraph.corpus.mosei import read_mosei
+
         if audio_encoder:
             raise InputError(f"{paths[0]} holds ready-made features and no audio. Leave out --audio-encoder.")
         return read_mosei(
@@ -98,15 +100,19 @@ def _paths(inputs: StrPath | Sequence[StrPath]) -> list[Path]:
     if not paths:
         raise InputError("No input was given. Name a manifest, a corpus or some recordings.")
     for path in paths if len(paths) > 1 else ():
-        if _is_table(path) or is_corpus(path) or is_mosei(path):
+        if _is_table(path) or is_corpus(path) or _is_mosei(path):
             raise InputError(
                 f"{path} must be the only input. Only recordings can be given several at a time."
             )
     return paths
 
 
-def _shipped_voice_encoder() -> Any:
-    return None
+def _shipped_voice_encoder() -> AudioEncoder:
+    from speakergraph.speaker.voice import SHIPPED, VoiceEncoder
+
+    if not (SHIPPED / "voice.json").exists():
+        return None  # type: ignore[return-value]
+    return VoiceEncoder.shipped()
 
 
 class _ClipVoices:
@@ -125,6 +131,14 @@ class _ClipVoices:
 
 def _is_table(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
+
+
+def _is_mosei(path: Path) -> bool:
+    if path.suffix.lower() in MEDIA_SUFFIXES or (path / "manifest.csv").is_file():
+        return False  # without the wait for the readers to load
+    from speakergraph.corpus.mosei import is_mosei
+
+    return is_mosei(path)
 
 
 def _manifest(paths: list[Path], labels: str | Sequence[str] | None) -> Manifest:

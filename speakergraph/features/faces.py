@@ -68,13 +68,14 @@ def read_face_table(path: Path) -> FaceTable:
         raise InputError(f"{path} tracks more than one face. Keep only the rows with the speaker's face_id.")
     order = next((placing[name] for name in _TIMES + _COUNTERS[:-1] if name in placing), None)
     if order:
-        if frame[order].isna().any():
+        if not (placed := np.isfinite(frame[order])).all():
             raise InputError(
-                f"{path}, row {frame[order].isna().idxmax()}: {order} is empty. "
-                "Fill it in, or remove the row."
+                f"{path}, row {placed.idxmin()}: {order} has no value. Give one, or remove the row."
             )
         frame = frame.sort_values(order, kind="stable")
     features = frame.drop(columns=list(placing.values()))
+    if features.notna().any(axis=None):  # an empty column must not make every frame unusable
+        features = features.dropna(axis=1, how="all")
     if features.empty:
         raise InputError(f"{path} has no face features. It needs a row for each frame, with numeric columns.")
     with np.errstate(over="ignore"):

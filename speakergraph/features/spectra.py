@@ -49,6 +49,6 @@ def mel_power(samples: np.ndarray, filters: np.ndarray, hop: int = HOP) -> np.nd
     power = np.empty((len(frames), filters.shape[1]), np.float32)
     for first in range(0, len(frames), _FRAMES_AT_ONCE):
         part = slice(first, first + _FRAMES_AT_ONCE)
-        squares = torch.view_as_real(torch.fft.rfft(frames[part] * _hann(n_fft))).square_().numpy()
-        np.matmul(squares[..., 0] + squares[..., 1], filters, out=power[part])
+        magnitudes = np.abs(torch.fft.rfft(frames[part] * _hann(n_fft)).numpy())
+        np.matmul(np.square(magnitudes, out=magnitudes), filters, out=power[part])
     return power
