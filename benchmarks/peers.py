@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import torch
 
 
-def mmsa_model(name: str, widths: dict[str, int], hidden: dict[str, int], classes: int) -> torch.nn.Module:
+def mmsa_model(
+    name: str, widths: dict[str, int], hidden: dict[str, int], classes: int, device: str = "cpu"
+) -> torch.nn.Module:
     """Build ``MFN`` or ``Graph_MFN`` with the layer sizes of ours, and no dropout."""
     # The model's file stands alone; importing the package would need all of MMSA's requirements.
     path = importlib.metadata.distribution("mmsa").locate_file(f"MMSA/models/singleTask/{name}.py")
@@ -23,7 +25,7 @@ def mmsa_model(name: str, widths: dict[str, int], hidden: dict[str, int], classe
         windowsize=2,
         num_classes=classes,
         train_mode="classification",
-        device=torch.get_default_device(),
+        device=device,
         **{f"{layer}Config": {"shapes": width, "drop": 0.0} for layer, width in layers.items()},
     )
-    return getattr(module, name)(settings)
+    return getattr(module, name)(settings).to(device)

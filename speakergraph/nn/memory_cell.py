@@ -87,7 +87,8 @@ class GraphMemoryCell(torch.nn.Module):
 
     def link(self, data: UtteranceGraph, messages: Tensor) -> Adjacency:
         """Join the messages of all utterances, laid end to end, to the graph."""
-        return ADJACENCIES[self.adjacency](data, messages, self._propagate)
+        knows_voices = "speaker" in data or "embedding" in data
+        return ADJACENCIES[self.adjacency if knows_voices else "sparse"](data, messages, self._propagate)
 
     def _propagate(self, matrix: Tensor, messages: Tensor) -> Tensor:
         with torch.autocast(messages.device.type, enabled=False):

@@ -1,5 +1,6 @@
 """AMFN with a speaker profile in place of the graph."""
 
+from functools import wraps
 from typing import Any
 
 import torch
@@ -29,6 +30,7 @@ class PAMFN(AMFN):
     background: Tensor
     groups: Tensor
 
+    @wraps(AMFN.__init__, assigned=())
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.register_buffer("background", torch.empty(0, 0))

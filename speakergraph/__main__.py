@@ -1,0 +1,3 @@
+from speakergraph.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The emotion recogniser: its inputs, training, prediction and stored runs."""

@@ -1,0 +1,66 @@
+"""The company in which an utterance may be predicted. A graph that helps in one can harm in another."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from speakergraph.emotion.graphs import Utterances
+from speakergraph.emotion.settings import Settings
+from speakergraph.graph.data import UtteranceGraph
+
+FEW_MIXED_CALLS = 6
+
+
+def evaluation_graphs(utterances: Utterances, settings: Settings) -> dict[str, UtteranceGraph]:
+    """The five conditions, less ``no ids`` without voices and ``one emotion`` for multi-label corpora."""
+    dealer = _Dealer(utterances, seed=0)
+    graphs = {"whole speaker": utterances.graph(settings)}
+    if utterances.voice is not None:
+        graphs["no ids"] = utterances.without_ids().graph(settings)
+    graphs["alone"] = utterances.alone(settings)
+    if utterances.nodes.y.dim() == 1:
+        graphs["one emotion"] = utterances.graph(settings, dealer.by_emotion())
+    graphs["few mixed"] = utterances.graph(settings, dealer.at_random(FEW_MIXED_CALLS))
+    return graphs
+
+
+def rehearsal_graphs(utterances: Utterances, settings: Settings) -> Iterator[UtteranceGraph]:
+    """Neighbourhoods of many sizes and make-ups, on which the speaker gate learns when to trust them."""
+    dealer = _Dealer(utterances, settings.seed + 1)
+    yield from [utterances.graph(settings)] * 4
+    yield utterances.alone(settings)
+    calls = [dealer.at_random(count) for count in (2, 3, 5, 7, 10, 20)]
+    if utterances.nodes.y.dim() == 1:
+        mostly_one = np.where(dealer.at_random(3) == 0, dealer.at_random(dealer.kinds), dealer.by_emotion())
+        calls += [dealer.by_emotion(), 3 * dealer.by_emotion() + dealer.at_random(3), mostly_one]
+        calls += [dealer.by_emotion() // 2, dealer.by_emotion() // 2 * 2 + dealer.at_random(2)]
+    for call in calls:
+        yield utterances.graph(settings, call)
+
+
+class _Dealer:
+    """Deals each speaker's utterances out to calls, in a way that does not depend on row order."""
+
+    def __init__(self, utterances: Utterances, seed: int) -> None:
+        self.random = np.random.default_rng(seed)
+        self.order = utterances.nodes.fingerprint.numpy().argsort(kind="stable")
+        self.speaker = np.empty_like(self.order)
+        self.speaker[self.order] = pd.factorize(utterances.speaker[self.order])[0]
+        self.y = utterances.nodes.y.numpy()
+
+    @property
+    def kinds(self) -> int:
+        return int(self.y.max()) + 1
+
+    def at_random(self, calls: int) -> np.ndarray:
+        """Each call gets an even, random share of every speaker."""
+        shuffled = self.random.permutation(self.order)
+        call = np.empty_like(shuffled)
+        call[shuffled[self.speaker[shuffled].argsort(kind="stable")]] = np.arange(len(call)) % calls
+        return call
+
+    def by_emotion(self) -> np.ndarray:
+        """In each call every speaker shows one emotion, and speakers differ in which."""
+        turns = self.random.permuted(np.tile(np.arange(self.kinds), (self.speaker.max() + 1, 1)), axis=1)
+        return turns[self.speaker, self.y]

@@ -1,0 +1,45 @@
+"""Where the work runs."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from speakergraph.errors import InputError
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The device that the user named, or else a GPU if there is one."""
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = name.partition(":")
+    if name != "cpu" and not (
+        kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count()))
+    ):
+        raise InputError(
+            f"There is no device '{name}' here, among cpu and {torch.cuda.device_count()} CUDA GPUs."
+        )
+    return torch.device(name)
+
+
+def is_first_process() -> bool:
+    """Whether this is the only process, or the one of several that writes the results."""
+    distributed = torch.distributed
+    return not (distributed.is_available() and distributed.is_initialized()) or distributed.get_rank() == 0
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Hold back Lightning's banners and tips, which are about settings that our users do not have."""
+    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.WARNING)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="lightning")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

@@ -1,0 +1,92 @@
+"""From a corpus to its graph, whole or as the separate calls of a condition."""
+
+import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+
+from speakergraph.corpus.corpus import Corpus
+from speakergraph.emotion.settings import Settings
+from speakergraph.graph.build import unconnected_graph
+from speakergraph.graph.data import UtteranceGraph
+from speakergraph.graph.edges import connect
+
+
+@dataclass(frozen=True)
+class Utterances:
+    """The rows of a corpus that have any input, ready to be joined by edges in several ways.
+
+    Attributes:
+        nodes: Their features, shared with the corpus, and labels.
+        ids: Their speakers' names, empty where unknown.
+        voice: ``[N, d]`` voice embeddings, if the corpus has them.
+    """
+
+    nodes: UtteranceGraph
+    ids: pd.Series
+    voice: np.ndarray | None
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "Utterances":
+        corpus = corpus.select(corpus.lengths > 0)
+        x = {name: torch.from_numpy(steps) for name, steps in corpus.features.items()}
+        nodes = unconnected_graph(x, torch.from_numpy(corpus.start), torch.from_numpy(corpus.lengths))
+        nodes.present = torch.from_numpy(np.stack([corpus.present[name] for name in x], axis=1))
+        nodes.y = None if corpus.y is None else torch.from_numpy(corpus.y)
+        return cls(nodes, corpus.table["speaker"], corpus.voice)
+
+    @cached_property
+    def speaker(self) -> np.ndarray:
+        """``[N]`` speaker numbers."""
+        return speaker_numbers(self.ids, self.voice)
+
+    def without_ids(self) -> "Utterances":
+        """The same utterances, with speakers found from their voices."""
+        return replace(self, ids=pd.Series("", index=self.ids.index))
+
+    def graph(self, settings: Settings, call: np.ndarray | None = None) -> UtteranceGraph:
+        """Join the utterances by edges. With ``call [N]``, as if each call had been given by itself."""
+        speaker, k, between = torch.from_numpy(self.speaker), settings.k, settings.between_speakers
+        voice = None if self.voice is None else torch.from_numpy(self.voice)
+        data = copy.copy(self.nodes)
+        if call is None:
+            return connect(data, speaker, voice, k, between)
+        data.batch = torch.from_numpy(call).unique(return_inverse=True)[1]
+        data.speaker = speaker * (data.batch.max() + 1) + data.batch
+        data.embedding = None if voice is None else torch.empty(voice.shape)
+        edges, similarities = [], []
+        for rows in data.batch.argsort().split(data.batch.bincount().tolist()):
+            part = UtteranceGraph(lengths=data.lengths[rows], fingerprint=data.fingerprint[rows])
+            connect(part, speaker[rows], None if voice is None else voice[rows], k, between)
+            edges.append(rows[part.edge_index])
+            similarities.append(part.similarity)
+            if voice is not None:
+                data.embedding[rows] = part.embedding
+        return data.set_edges(torch.cat(edges, 1), torch.cat(similarities))
+
+    def alone(self, settings: Settings) -> UtteranceGraph:
+        """The graph in which no utterance learns anything of another."""
+        # SaGMN's dense adjacencies would link the voices again; P-AMFN reads only the clip's own.
+        voice = (
+            torch.from_numpy(self.voice) if self.voice is not None and settings.model == "p-amfn" else None
+        )
+        return connect(copy.copy(self.nodes), None, voice, k=0)
+
+
+def speaker_numbers(ids: pd.Series, voice: np.ndarray | None) -> np.ndarray:
+    """Number the speakers. Rows with no id are grouped by voice, and with no voice either they stand alone."""
+    numbers, unknown = pd.factorize(ids, sort=True)[0].astype(np.int64), (ids == "").to_numpy()
+    numbers[unknown] = len(ids) + np.flatnonzero(unknown)
+    if voice is not None and (heard := unknown & voice.any(axis=1)).sum() > 1:
+        from speakergraph.speaker.clustering import pseudo_speakers
+
+        numbers[heard] = 2 * len(ids) + pseudo_speakers(voice[heard])
+    return numbers
+
+
+def corpus_graph(corpus: Corpus, k: int = Settings.k) -> UtteranceGraph:
+    """Return the graph of the rows of ``corpus`` that have any input, as the recogniser builds it."""
+    return Utterances.of(corpus).graph(Settings(k=k))

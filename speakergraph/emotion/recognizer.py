@@ -1,0 +1,309 @@
+"""Train, apply, store and load an emotion recogniser."""
+
+import json
+import logging
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from speakergraph import storage
+from speakergraph.corpus.corpus import Corpus
+from speakergraph.corpus.splits import with_splits
+from speakergraph.emotion import run_folder
+from speakergraph.emotion.calibration import calibrate
+from speakergraph.emotion.conditions import evaluation_graphs
+from speakergraph.emotion.devices import choose_device, is_first_process, quiet_lightning
+from speakergraph.emotion.graphs import Utterances, speaker_numbers
+from speakergraph.emotion.inputs import Source, load_corpus
+from speakergraph.emotion.neighbours import neighbour_table
+from speakergraph.emotion.network import Network, Reading
+from speakergraph.emotion.scoring import relabelled, scored_rows
+from speakergraph.emotion.settings import Settings, choose_settings, not_applicable
+from speakergraph.errors import InputError
+from speakergraph.metrics.emotion import emotion_metrics
+from speakergraph.speaker.voice import VoiceEncoder
+from speakergraph.storage import StrPath
+
+logger = logging.getLogger(__name__)
+
+SHIPPED_RUN = Path(__file__).with_name("shipped")
+WEIGHTS, VOICE = "weights.safetensors", "voice"
+
+
+class EmotionRecognizer:
+    """Recognises one-of-many or multi-label emotions with SaGMN or one of its baselines.
+
+    Every method that takes ``inputs`` takes a :class:`Corpus` or anything that :func:`load_corpus` reads.
+
+    Args:
+        model: ``sagmn``, ``amfn``, ``p-amfn``, ``mfn``, ``graph-mfn`` or ``lf-lstm``.
+        preset: ``default``, or ``paper`` for the sizes, optimiser and binary models of Li and Lee (2020).
+        device: Where to work. By default a GPU if there is one.
+        **settings: Changes to the preset, such as ``seed``, ``epochs`` or ``k``; see :class:`Settings`.
+
+    Attributes:
+        emotions_: The names of the labels.
+        history_: For each epoch, its train loss and its valid loss and UAR.
+    """
+
+    def __init__(
+        self, model: str = "sagmn", preset: str = "default", device: str | None = None, **settings: Any
+    ):
+        self.settings = choose_settings(model, preset, settings)
+        self.device = choose_device(device)
+        self.voice_encoder_: VoiceEncoder | None = None
+        self._network: Network | None = None
+        self._record: dict[str, Any] = {}
+        self._distributed = False
+
+    @property
+    def network_(self) -> Network:
+        if self._network is None:
+            raise InputError("This recogniser has not been trained. Call fit, or EmotionRecognizer.load.")
+        return self._network
+
+    @property
+    def emotions_(self) -> list[str]:
+        return self._record["emotions"]
+
+    @property
+    def history_(self) -> list[dict[str, float]]:
+        return self._record["history"]
+
+    def fit(self, inputs: Source, out: StrPath | None = None, *, devices: int = 1, nodes: int = 1) -> Self:
+        """Learn from the train part, choosing the epoch, calibration and thresholds on the valid part.
+
+        Args:
+            inputs: The corpus. A missing valid or test part is drawn by speaker.
+            out: A folder for the run. If it holds this same run, finished or not, that is taken up.
+            devices: Processes on each machine, one for each GPU. With several, Lightning starts this program
+                again for each.
+            nodes: The number of machines.
+        """
+        from speakergraph.emotion.training import Training
+
+        given = load_corpus(inputs)
+        if given.y is None:
+            raise InputError(
+                f"{given.source} has no labels. Add an emotion column, or name yours with --labels."
+            )
+        if reason := not_applicable(self.settings.model, given):
+            raise InputError(f"{self.settings.model} cannot be trained on {given.source}: {reason}.")
+        corpus = _split(given)
+        train, valid = (_labelled_part(corpus, part) for part in ("train", "valid"))
+        learnt_from = Utterances.of(train), Utterances.of(valid)
+        identity = {
+            "settings": json.loads(json.dumps(asdict(self.settings))),
+            "labels": [corpus.emotions, run_folder.rows_digest(train), run_folder.rows_digest(valid)],
+            "features": [f"{float(part.nodes.fingerprint.abs().sum()):.4g}" for part in learnt_from],
+        }
+        folder = None if out is None else Path(out)
+        if folder and run_folder.claim(folder, identity):
+            logger.info("%s already holds this run.", folder)
+            run_folder.tidy(folder)
+            return self._read(folder)
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(self.settings.seed)
+            network = Network(self.settings, corpus.widths, len(corpus.emotions), given.y.ndim == 2)
+            train_graph, valid_graph = (part.graph(self.settings) for part in learnt_from)
+            network.standardize.fit(train_graph)
+            if self.settings.model == "p-amfn":
+                for member in network.members:
+                    member.fit_background(train_graph)
+            training = Training(
+                network, self.settings, train_graph, valid_graph, folder and folder / run_folder.CHECKPOINT
+            )
+            history = training.run(self.device, devices, nodes)
+        calibrate(network, train_graph, learnt_from[1], self.settings)
+        self._network, self.device = network, network.offset.device
+        self.voice_encoder_ = (
+            VoiceEncoder.shipped() if corpus.voice is not None and any(corpus.clips()) else None
+        )
+        self._record = {
+            "identity": identity,
+            "emotions": corpus.emotions,
+            "multi_label": network.multi_label,
+            "widths": list(corpus.widths.items()),
+            "front_end": corpus.front_end,
+            "history": history,
+            "corpus": run_folder.rows_digest(given),
+            "speakers": sorted({*train.table["speaker"], *valid.table["speaker"]} - {""}),
+        }
+        if folder and is_first_process():
+            self._write(folder)
+            run_folder.tidy(folder)
+        return self
+
+    def distribute(self, devices: int, nodes: int = 1) -> None:
+        """Share later predictions among processes, started as in :meth:`fit`. Each gets the whole result."""
+        if devices * nodes > 1:
+            from lightning.fabric import Fabric
+
+            with quiet_lightning():
+                fabric = Fabric(self.device.type, "ddp", devices, nodes)
+                fabric.launch()
+            self.device, self._distributed = fabric.device, True
+            self.network_.to(self.device)
+
+    def corpus(self, inputs: Source, **options: Any) -> Corpus:
+        """Read ``inputs`` with this recogniser's front end. ``options`` go to :func:`load_corpus`."""
+        widths = self.network_.standardize.widths
+        corpus = load_corpus(
+            inputs, front_end=self._record["front_end"], voice_encoder=self.voice_encoder_, **options
+        )
+        shared = {name: width for name, width in corpus.widths.items() if name in widths}
+        if not shared or any(widths[name] != width for name, width in shared.items()):
+            raise InputError(
+                f"The run takes features of widths {widths}, but {corpus.source} has {corpus.widths} in every "
+                "utterance. Use the features that it was trained on."
+            )
+        steps, absent = len(corpus.features[next(iter(shared))]), np.zeros(len(corpus), bool)
+        present = {name: corpus.present.get(name, absent) for name in widths}
+        features = {
+            name: corpus.features[name] if name in shared else np.zeros((steps, width), np.float16)
+            for name, width in widths.items()
+        }
+        lengths = corpus.lengths * np.any(list(present.values()), axis=0)
+        return replace(corpus, features=features, present=present, lengths=lengths)
+
+    def probabilities(self, inputs: Source, alone: bool = False) -> np.ndarray:
+        """Return ``[N, C]`` calibrated probabilities, with NaN for a row that has no usable input.
+
+        Args:
+            inputs: All that is being predicted; the graph is built over it.
+            alone: Whether to keep every utterance from seeing any other.
+        """
+        corpus = self.corpus(inputs)
+        if not corpus.lengths.any():
+            return _for_every_row(corpus, np.empty((0, len(self.emotions_))))
+        return _for_every_row(corpus, self.network_.probabilities(self._reading(corpus, alone)))
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return class numbers ``[N]``, or for multi-label emotions 0 and 1 in ``[N, C]``; -1 for NaN."""
+        if self.network_.multi_label:
+            return np.where(
+                np.isnan(probabilities), -1, probabilities >= self.network_.thresholds.cpu().numpy()
+            )
+        return np.where(np.isnan(probabilities).any(axis=1), -1, probabilities.argmax(axis=1))
+
+    def predict(self, inputs: Source, alone: bool = False) -> pd.DataFrame:
+        """Return one row for each input row, in order.
+
+        The columns are those that identify it, then ``prediction`` (multi-label: 0 or 1 under each emotion),
+        ``p_<emotion>``, and ``note`` if any row lacks something.
+        """
+        corpus = self.corpus(inputs)
+        probabilities = self.probabilities(corpus, alone)
+        decided = self.decide(probabilities)
+        if self.network_.multi_label:
+            answers = pd.DataFrame(decided, columns=self.emotions_).astype("Int64").mask(decided < 0)
+        else:
+            answers = pd.DataFrame({"prediction": pd.Series(self.emotions_).reindex(decided).to_numpy()})
+        chances = pd.DataFrame(probabilities, columns=self.emotions_).add_prefix("p_")
+        notes = corpus.table[["note"] if (corpus.table["note"] != "").any() else []]
+        return pd.concat([corpus.table[corpus.identifying], answers, chances, notes], axis=1)
+
+    def neighbours(self, inputs: Source) -> pd.DataFrame:
+        """Return a row for each utterance that a prediction listened to, with its weight in the convolution.
+
+        ``row`` and ``neighbour_row`` count input rows from 0. Only neighbours of the ``same_speaker``, given
+        or found, move the speaker gate. A dense adjacency hears everyone; its heaviest edges are listed.
+        """
+        return neighbour_table(self.corpus(inputs), self.settings)
+
+    def memory(self, inputs: Source) -> np.ndarray:
+        """Return each utterance's final memory ``[N, width]``; with a model per emotion, the first one's."""
+        corpus = self.corpus(inputs)
+        return _for_every_row(corpus, self._reading(corpus, alone=False).memory.cpu().numpy())
+
+    def evaluate(self, inputs: Source, split: str = "test") -> dict[str, Any]:
+        """Score one part of a labelled corpus, or ``"all"`` of it, by itself.
+
+        Returns:
+            What :func:`speakergraph.metrics.emotion.emotion_metrics` gives with every row predicted at once,
+            and under ``conditions`` the same for each kind of company that applies.
+        """
+        corpus = self.corpus(inputs)
+        if run_folder.rows_digest(corpus) == self._record["corpus"]:
+            corpus = _split(corpus)
+        corpus = scored_rows(corpus, split, self._record["speakers"])
+        corpus = relabelled(corpus, self.emotions_, self.network_.multi_label)
+        utterances = Utterances.of(corpus)
+        graphs, conditions = evaluation_graphs(utterances, self.settings), {}
+        for name, reading in zip(graphs, self.network_.read(graphs.values()), strict=True):
+            probabilities = _for_every_row(corpus, self.network_.probabilities(reading))
+            conditions[name] = emotion_metrics(
+                corpus.y, self.decide(probabilities), probabilities, self.emotions_
+            )
+        return {**conditions["whole speaker"], "conditions": conditions}
+
+    def save(self, folder: StrPath) -> None:
+        """Write all that is needed to predict to a new ``folder``."""
+        with storage.atomic_folder(folder) as partial:
+            self._write(partial)
+
+    @classmethod
+    def load(cls, folder: StrPath | None = None, device: str | None = None) -> Self:
+        """Open a stored run; by default the shipped one, which learnt six emotions from acted English."""
+        return cls(device=device)._read(Path(folder or SHIPPED_RUN))
+
+    def _reading(self, corpus: Corpus, alone: bool) -> Reading:
+        utterances = Utterances.of(corpus)
+        graph = utterances.alone(self.settings) if alone else utterances.graph(self.settings)
+        return next(self.network_.read([graph], self._distributed))
+
+    def _write(self, folder: Path) -> None:
+        weights = {name: value.cpu().numpy() for name, value in self.network_.state_dict().items()}
+        storage.save_tensors(folder / WEIGHTS, weights)
+        if self.voice_encoder_ is not None:
+            shutil.rmtree(folder / VOICE, ignore_errors=True)
+            self.voice_encoder_.save(folder / VOICE)
+        # Written last: a folder without it is not yet a run.
+        record = {**self._record, "has_voice": self.voice_encoder_ is not None}
+        storage.write_settings(folder, run_folder.FINISHED, run_folder.VERSION, record)
+
+    def _read(self, folder: Path) -> Self:
+        record = run_folder.read(folder)
+        self.settings = Settings(**record["identity"]["settings"])
+        with torch.random.fork_rng(devices=[]):
+            network = Network(
+                self.settings, dict(record["widths"]), len(record["emotions"]), record["multi_label"]
+            )
+        weights = storage.load_tensors(folder / WEIGHTS)
+        try:
+            network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+        except RuntimeError as error:
+            raise storage.damaged(folder, f"{WEIGHTS} belongs to another run") from error
+        self.voice_encoder_ = VoiceEncoder.load(folder / VOICE) if record["has_voice"] else None
+        self._network, self._record = network.to(self.device), record
+        return self
+
+
+def _split(corpus: Corpus) -> Corpus:
+    """The same parts whatever the model's seed, with unnamed speakers found by voice."""
+    unnamed = corpus.voice is not None and (corpus.table["speaker"] == "").any()
+    return with_splits(
+        corpus, groups=speaker_numbers(corpus.table["speaker"], corpus.voice) if unnamed else None
+    )
+
+
+def _labelled_part(corpus: Corpus, part: str) -> Corpus:
+    in_part = (corpus.table["split"] == part).to_numpy()
+    usable = in_part & corpus.labelled & (corpus.lengths > 0)
+    left_out = f"; {(in_part & ~usable).sum():,} with no input or no label are left out" * bool(
+        (in_part & ~usable).any()
+    )
+    logger.info("%s: %s utterances%s.", part.capitalize(), f"{usable.sum():,}", left_out)
+    return corpus.select(usable)
+
+
+def _for_every_row(corpus: Corpus, values: np.ndarray) -> np.ndarray:
+    """Spread the values of the rows that have input over all rows, with NaN for the rest."""
+    result = np.full((len(corpus), values.shape[1]), np.nan, np.float32)
+    result[corpus.lengths > 0] = values
+    return result

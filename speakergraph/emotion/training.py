@@ -1,0 +1,212 @@
+"""The training loop, on Lightning, with early stopping and a checkpoint after every epoch."""
+
+import logging
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from torch import Tensor
+
+from speakergraph.emotion.devices import quiet_lightning
+from speakergraph.emotion.losses import BalancedLoss
+from speakergraph.emotion.mixup import mix_up
+from speakergraph.emotion.network import Network
+from speakergraph.emotion.settings import Settings
+from speakergraph.errors import InputError
+from speakergraph.graph.data import UtteranceGraph
+from speakergraph.graph.loader import GraphLoader
+from speakergraph.metrics.emotion import uar
+from speakergraph.progress import tracked
+from speakergraph.storage import load_tensors, save_tensors
+
+logger = logging.getLogger(__name__)
+
+HISTORY_COLUMNS = ("epoch", "train_loss", "valid_loss", "valid_uar")
+DEFAULT_UPDATES, FEWEST_EPOCHS, MOST_EPOCHS = 1000, 4, 40
+WARM_UP_SHARE = 0.1
+
+
+class Training(lightning.LightningModule):
+    """Trains each model of ``network``, and keeps the weights of its best epoch on valid.
+
+    Each epoch seeds its own batches and dropout, so a resumed run ends exactly as an unbroken one.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        settings: Settings,
+        train: UtteranceGraph,
+        valid: UtteranceGraph,
+        checkpoint: Path | None,
+    ) -> None:
+        super().__init__()
+        self.network, self.settings, self.checkpoint = network, settings, checkpoint
+        self.train_graph, self.valid_graph = train, valid
+        binary = network.multi_label or settings.model_per_emotion
+        self.loss = BalancedLoss(train.y, len(network.offset), binary)
+        self.updates_per_epoch = math.ceil(len(train.lengths) / settings.batch_size)
+        self.epochs = settings.epochs or min(
+            MOST_EPOCHS, max(FEWEST_EPOCHS, round(DEFAULT_UPDATES / self.updates_per_epoch))
+        )
+        self.history: list[list[float]] = []
+        self.scores: list[list[float]] = []
+        self.best = [_snapshot(member) for member in network.members]
+        self.stored = load_tensors(checkpoint) if checkpoint and checkpoint.exists() else {}
+        if self.stored:
+            self.history, self.scores = self.stored["history"].tolist(), self.stored["scores"].tolist()
+            network.load_state_dict(self._stored_part("network"))
+            self.best = [self._stored_part(f"best{at}") for at in range(len(self.best))]
+            logger.info("Resuming after epoch %d.", len(self.history))
+
+    def run(self, device: torch.device, devices: int, nodes: int) -> list[dict[str, float]]:
+        """Train to the end, leave the best weights in the network, and return each epoch's figures."""
+        later = [
+            self.network.log_scale,
+            self.network.offset,
+            *(self.network.gate or torch.nn.Module()).parameters(),
+        ]
+        for parameter in later:
+            parameter.requires_grad_(False)
+        with quiet_lightning():
+            trainer = lightning.Trainer(
+                accelerator=device.type,
+                devices=[device.index] if device.index and devices == 1 else devices,
+                num_nodes=nodes,
+                strategy="ddp" if devices * nodes > 1 else "auto",
+                max_epochs=0 if self._is_done() else self.epochs - len(self.history),
+                use_distributed_sampler=False,
+                barebones=True,
+            )
+            trainer.fit(self, _Epochs(self))
+        self.to(trainer.strategy.root_device)
+        for parameter in later:
+            parameter.requires_grad_(True)
+        for member, state in zip(self.network.members, self.best, strict=True):
+            member.load_state_dict(state)
+        return [
+            {**dict(zip(HISTORY_COLUMNS, row, strict=True)), "epoch": int(row[0])} for row in self.history
+        ]
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        weights = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        fast: dict[str, Any] = {"fused": True} if self.settings.optimizer == "AdamW" else {"foreach": True}
+        optimizer = getattr(torch.optim, self.settings.optimizer)(
+            weights, self.settings.learning_rate, weight_decay=self.settings.weight_decay, **fast
+        )
+        if self.stored:
+            state = {at: self._stored_part(f"optimizer{at}") for at in range(len(weights))}
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+        return optimizer
+
+    def on_train_epoch_start(self) -> None:
+        self.network.train()
+        self.train_losses: list[Tensor] = []
+        torch.manual_seed(self.seed_of_epoch(1 + self.global_rank))
+
+    def seed_of_epoch(self, stream: int) -> int:
+        return int(
+            np.random.SeedSequence([self.settings.seed, len(self.history), stream]).generate_state(1)[0]
+        )
+
+    def training_step(self, batch: UtteranceGraph, index: int) -> Tensor:
+        if self.settings.anneal:
+            done = (len(self.history) + (index + 0.5) / self.updates_per_epoch) / self.epochs
+            rate = min(done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2)
+            self.trainer.optimizers[0].param_groups[0]["lr"] = self.settings.learning_rate * rate
+        batch, targets = self.network.standardize(batch), self.loss.targets(batch.y)
+        if self.settings.mixup:
+            targets = mix_up(batch, targets, self.settings.mixup)
+        views = zip(*(member.training_logits(batch) for member in self.network.members), strict=True)
+        loss = torch.stack([self.loss(torch.cat(logits, 1), targets) for logits in views]).mean()
+        self.train_losses.append(loss.detach())
+        return loss
+
+    def on_train_epoch_end(self) -> None:
+        train_loss = float(self.trainer.strategy.reduce(torch.stack(self.train_losses).mean()))
+        if not math.isfinite(train_loss):
+            raise InputError("Training diverged: its loss is not finite. Lower the learning rate.")
+        (reading,) = self.network.read([self.valid_graph], distributed=self.trainer.world_size > 1)
+        valid_loss = self.loss(reading.logits, self.loss.targets(self.valid_graph.y.to(self.device)))
+        scores = self._valid_uars(reading.logits.cpu())
+        self.history.append([len(self.history) + 1, train_loss, float(valid_loss), float(np.mean(scores))])
+        self.scores.append(scores)
+        for at, member in enumerate(self.network.members):
+            if self._epochs_since_best()[at] == 0:
+                self.best[at] = _snapshot(member)
+        self.trainer.should_stop = self._is_done()
+        if self.trainer.is_global_zero:
+            figures = (len(self.history), self.epochs, train_loss, 100 * np.mean(scores))
+            logger.info("Epoch %d of %d: train loss %.3f, valid UAR %.1f", *figures)
+            self._save()
+
+    def _valid_uars(self, logits: Tensor) -> list[float]:
+        """Each model's UAR."""
+        y = self.valid_graph.y
+        if not self.loss.binary:
+            return [uar(y, logits.argmax(1))]
+        parts = zip(
+            *(values.chunk(len(self.best), 1) for values in (self.loss.columns(y), logits > 0)), strict=True
+        )
+        return [np.nan_to_num(uar(truth, said)) for truth, said in parts]
+
+    def _epochs_since_best(self) -> np.ndarray:
+        """For each model. A tie goes to the later epoch, whose rate is lower."""
+        return np.array(self.scores)[::-1].argmax(axis=0)
+
+    def _is_done(self) -> bool:
+        out_of_patience = bool(self.scores) and bool(
+            self._epochs_since_best().min() >= self.settings.patience
+        )
+        return out_of_patience or len(self.history) >= self.epochs
+
+    def _save(self) -> None:
+        if self.checkpoint is None:
+            return
+        parts = {"network": self.network.state_dict()}
+        parts |= {f"best{at}": state for at, state in enumerate(self.best)}
+        parts |= {
+            f"optimizer{at}": state for at, state in self.trainer.optimizers[0].state_dict()["state"].items()
+        }
+        arrays = {
+            f"{part}/{name}": value.cpu().numpy()
+            for part, state in parts.items()
+            for name, value in state.items()
+        }
+        save_tensors(
+            self.checkpoint, {**arrays, "history": np.array(self.history), "scores": np.array(self.scores)}
+        )
+
+    def _stored_part(self, part: str) -> dict[str, Tensor]:
+        keys = [key for key in self.stored if key.startswith(f"{part}/")]
+        return {key.removeprefix(f"{part}/"): torch.tensor(self.stored[key]) for key in keys}
+
+
+class _Epochs:
+    """This process's share of each epoch's batches. All processes draw the same plan."""
+
+    def __init__(self, training: Training) -> None:
+        self.training, self.generator = training, torch.Generator()
+        self.loader = GraphLoader(training.train_graph, training.settings.batch_size, True, self.generator)
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[UtteranceGraph]:
+        trainer = self.training.trainer
+        self.generator.manual_seed(self.training.seed_of_epoch(0))
+        plan = self.loader.plan()
+        for nodes in (
+            tracked(plan, f"Epoch {len(self.training.history) + 1}") if trainer.is_global_zero else plan
+        ):
+            share = nodes.tensor_split(trainer.world_size)[trainer.global_rank]
+            # Every process must take part in every update.
+            yield self.loader.batch(share if len(share) else nodes)
+
+
+def _snapshot(module: torch.nn.Module) -> dict[str, Tensor]:
+    return {name: value.detach().to("cpu", copy=True) for name, value in module.state_dict().items()}

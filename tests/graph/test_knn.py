@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.neighbors import NearestNeighbors
+
+from benchmarks.workloads import clustered_voices, same_centre_recall
+from speakergraph.graph.knn import nearest_neighbours
+
+
+@pytest.mark.parametrize("count", [2, 50, 1501])
+def test_exact_search_matches_scikit_learn(count):
+    vectors = clustered_voices(count, 24)
+    similarity, found = nearest_neighbours(vectors, 8)
+    distance, expected = (
+        NearestNeighbors(n_neighbors=min(8, count - 1), metric="cosine").fit(vectors).kneighbors()
+    )
+    np.testing.assert_allclose(similarity, 1 - distance, atol=1e-5)
+    assert (found.numpy() == expected).mean() > 0.999
+
+
+def test_approximate_search_finds_nearly_all_true_neighbours_with_exact_similarities():
+    vectors = clustered_voices(4000, 62)
+    similarity, found = nearest_neighbours(vectors, 16, exact=False)
+    assert same_centre_recall(found) > 0.95
+    torch.testing.assert_close(similarity, (vectors[found] * vectors[:, None]).sum(2))
+    assert all(len({row, *heard}) == 17 for row, heard in enumerate(found.tolist()))
+
+
+def test_approximate_search_copes_with_identical_vectors():
+    similarity, found = nearest_neighbours(torch.full((2000, 4), 0.5), 3, exact=False)
+    assert (similarity == 1).all()
+    assert (found != torch.arange(2000)[:, None]).all()
