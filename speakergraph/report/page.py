@@ -13,7 +13,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from speakergraph.report.plots import drawing
-from speakergraph.report.terminal import cell_text, printable
+from speakergraph.report.terminal import cell_text
+from speakergraph.report.text import printable
 from speakergraph.storage import atomic_file
 
 

@@ -1,6 +1,5 @@
 """Tables on the terminal. Users' text is shown as text: never as markup, never as control codes."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,14 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from speakergraph.report.text import printable
+
 METRIC_NAMES = {"uar": "UAR", "accuracy": "accuracy", "weighted_f1": "weighted F1", "f1": "F1"}
-# Control codes, the marks that reverse the direction of text, and code points that no encoding can write.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: object) -> str:
-    """Return ``text`` with each control character spelt out, as in ``\\x1b``."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found.group())[1:-1], str(text))
 
 
 def cell_text(value: Any) -> str:
