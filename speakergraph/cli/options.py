@@ -27,7 +27,7 @@ TextEncoderOption = Annotated[
     typer.Option(
         "--text-encoder",
         help="A text model by hub name or folder.",
-        show_default="sentence-transformers/all-MiniLM-L6-v2",
+        show_default="intfloat/e5-small-v2",
         rich_help_panel=_PANEL,
     ),
 ]

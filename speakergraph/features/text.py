@@ -14,30 +14,42 @@ from speakergraph.features.hub import find_checkpoint
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT_TEXT_MODEL = "intfloat/e5-small-v2"
+DEFAULT_DEPTH = 2 / 3  # the last layers serve the model's own task, and say less about emotion
+_DEPTH_KEYS = ("num_hidden_layers", "n_layers", "num_layers", "n_layer")
 _TEXTS_AT_ONCE = 1024  # enough to sort into batches with next to no padding
 _TOKENS_AT_ONCE = 1536
 _LONGEST = 512
 
 
 class TextEncoder:
-    """The last layer's state for each token, the model's start and end marks included.
+    """One layer's state for each token, the model's start and end marks included.
 
     A text's features do not depend on the other texts, and are cached. One that is longer than the model
     takes is encoded in parts. The weights are read on first use, and go to a CUDA device if there is one.
 
     Args:
         name: A transformers model, by hub name or folder.
+        layer: Counted from 1. By default, two thirds of the way up. The layers above it are not run.
         revision: The exact model to insist on, as recorded in :attr:`settings`.
     """
 
-    def __init__(self, name: str = DEFAULT_TEXT_MODEL, revision: str | None = None) -> None:
+    def __init__(
+        self, name: str = DEFAULT_TEXT_MODEL, layer: int | None = None, revision: str | None = None
+    ) -> None:
         self._checkpoint = find_checkpoint(name, revision, "remove the text column to do without transcripts")
+        config = self._checkpoint.config
+        self._depth = next((config[key] for key in _DEPTH_KEYS if key in config), 0)
+        self.layer = round(DEFAULT_DEPTH * self._depth) if layer is None else layer
+        if not 1 <= self.layer <= self._depth:
+            raise InputError(
+                f"{name} has no layer {self.layer}: its config.json gives {self._depth}. Name a text model."
+            )
         self._cache = FeatureCache({"text": self.settings})
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"name": self._checkpoint.name, "revision": self._checkpoint.revision}
+        return {"name": self._checkpoint.name, "revision": self._checkpoint.revision, "layer": self.layer}
 
     def __call__(self, texts: Sequence[str]) -> list[np.ndarray]:
         """``[tokens, width]`` for each text."""
@@ -68,7 +80,12 @@ class TextEncoder:
             raise InputError(
                 f"{self._checkpoint.name} has no vocabulary. Put the tokenizer's files beside the model."
             )
-        return tokenizer, model.get_encoder() if model.config.is_encoder_decoder else model
+        encoder = model.get_encoder() if model.config.is_encoder_decoder else model
+        for module in encoder.modules():
+            if isinstance(module, torch.nn.ModuleList) and len(module) == self._depth:
+                del module[self.layer :]
+                break
+        return tokenizer, encoder
 
     def _encode(self, texts: list[str]) -> list[np.ndarray]:
         tokenizer, model = self._parts
@@ -84,8 +101,12 @@ class TextEncoder:
             ids = torch.nn.utils.rnn.pad_sequence([pieces[piece] for piece in batch], batch_first=True)
             mask = torch.arange(ids.shape[1]) < torch.tensor([len(pieces[piece]) for piece in batch])[:, None]
             with torch.inference_mode():
-                output = model(input_ids=ids.to(model.device), attention_mask=mask.long().to(model.device))
-            for piece, state in zip(batch, output.last_hidden_state.cpu().numpy(), strict=True):
+                output = model(
+                    input_ids=ids.to(model.device),
+                    attention_mask=mask.long().to(model.device),
+                    output_hidden_states=True,
+                )
+            for piece, state in zip(batch, output.hidden_states[self.layer].cpu().numpy(), strict=True):
                 states[piece] = state[: len(pieces[piece])]
         joined: list[list[np.ndarray]] = [[] for _ in texts]
         for piece, text in enumerate(tokens["overflow_to_sample_mapping"]):
