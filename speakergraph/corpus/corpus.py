@@ -78,10 +78,10 @@ class Corpus:
         """The audio that each row was made from, or None where it had none."""
         columns = self.table.reindex(columns=["clip", "start", "end"])
         return [
-            Clip(Path(path), *(None if pd.isna(time) else float(time) for time in times))
+            Clip(Path(path), None if pd.isna(start) else float(start), None if pd.isna(end) else float(end))
             if isinstance(path, str) and path
             else None
-            for path, *times in columns.itertuples(index=False)
+            for path, start, end in columns.itertuples(index=False)
         ]
 
     def select(self, rows: Any) -> "Corpus":
@@ -311,7 +311,7 @@ class CorpusWriter:
             "emotions": corpus.emotions,
             "front_end": corpus.front_end,
             "identifying": corpus.identifying,
-            "float_columns": list(corpus.table.select_dtypes("floating")),
+            "float_columns": [name for name, dtype in corpus.table.dtypes.items() if dtype.kind == "f"],
             "table": corpus.table.astype(object).where(corpus.table.notna(), None).to_dict("list"),
         }
         storage.write_settings(self._staging, KIND, VERSION, settings)

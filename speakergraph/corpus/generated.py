@@ -52,11 +52,12 @@ def generate_corpus(
     generator = np.random.default_rng(seed)
     count, classes = speakers * utterances, len(EMOTIONS)
     speaker = np.repeat(np.arange(speakers), utterances)
+    y: np.ndarray
     if multi_label:
-        y = shown = (generator.random((count, classes)) < 0.3).astype(np.float32)
+        y = (generator.random((count, classes)) < 0.3).astype(np.float32)
     else:
         y = generator.integers(classes, size=count)
-        shown = np.eye(classes)[y]
+    shown = y if multi_label else np.eye(classes)[y]
     shared_shift = generator.normal(0, 0.6, (speakers, classes))
     means = {}
     for name, width in widths.items():

@@ -218,8 +218,10 @@ def write_table(frame: pd.DataFrame, path: StrPath | None) -> None:
     """
     suffix = Path(path).suffix.lower() if path else ""
     # float32 goes by way of its shortest text, so that 0.1 does not become 0.10000000149.
-    short = {name: frame[name].astype(str).astype(float) for name in frame.select_dtypes("float32")}
-    cells = frame.assign(**short).astype(object).where(frame.notna(), None)
+    singles = {name: str for name, dtype in frame.dtypes.items() if dtype == np.float32}
+    cells = (
+        frame.astype(singles).astype(dict.fromkeys(singles, float)).astype(object).where(frame.notna(), None)
+    )
     if suffix in JSON_LINES_SUFFIXES:
         text = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in cells.to_dict("records"))
     else:

@@ -108,10 +108,8 @@ def _paths(inputs: StrPath | Sequence[StrPath]) -> list[Path]:
 
 
 def _shipped_voice_encoder() -> AudioEncoder:
-    from speakergraph.speaker.voice import SHIPPED, VoiceEncoder
+    from speakergraph.speaker.voice import VoiceEncoder
 
-    if not (SHIPPED / "voice.json").exists():
-        return None  # type: ignore[return-value]
     return VoiceEncoder.shipped()
 
 

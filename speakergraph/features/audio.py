@@ -31,6 +31,7 @@ _BLOCK_SAMPLES = 2**20
 _SILENT_SWING = 5e-4  # about -72 dB of full scale: dither, and no more
 _SHORTEST_SOUND = 400  # one analysis frame
 _LOUDEST_SAMPLE = 100.0
+_DEAD_CHANNEL = 0.01  # of the loudest one's power
 _TRUNCATION_SECONDS = 0.25
 _UNKNOWN_LENGTH = 0x7FFF0000  # programs that write WAV to a pipe put a number from here up in the header
 
@@ -108,13 +109,23 @@ def stream(clip: Clip) -> Iterator[np.ndarray]:
                 raise _UnreadableError(
                     "has samples that are NaN or far outside -1 to 1. Scale them, and save it again."
                 )
-            mono = np.ascontiguousarray(block[:, 0] if block.shape[1] == 1 else block.mean(axis=1))
+            mono = _mix(block)
             if rate != SAMPLE_RATE:
                 resampler = resampler or soxr.ResampleStream(rate, SAMPLE_RATE, 1)
                 mono = resampler.resample_chunk(mono)
             yield mono
         if resampler:
             yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def _mix(block: np.ndarray) -> np.ndarray:
+    """The mean of ``[samples, channels]``, but not over dead channels, nor where the channels cancel."""
+    channels = np.ascontiguousarray(block.T)
+    if len(channels) == 1 or not len(block):
+        return channels[0]
+    power = channels.var(axis=1)
+    mix = channels[power >= _DEAD_CHANNEL * power.max()].mean(axis=0)
+    return mix if mix.var() >= _DEAD_CHANNEL * power.max() else channels[power.argmax()]
 
 
 @contextmanager
@@ -142,15 +153,16 @@ def _open_soundfile(path: Path) -> soundfile.SoundFile | None:
         magic = file.read(4)
     if not magic:
         raise _UnreadableError("is empty. Copy or record it again.")
-    try:
-        # By descriptor, so that the content decides the format and any file name can be opened.
-        return soundfile.SoundFile(_descriptor(path)) if magic in _SOUNDFILE_MAGIC else None
-    except soundfile.LibsndfileError:
+    if magic not in _SOUNDFILE_MAGIC:
         return None
-
-
-def _descriptor(path: Path) -> int:
-    return os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        sound = soundfile.SoundFile(path if os.name == "nt" else os.fsencode(path))
+    except (soundfile.LibsndfileError, TypeError):  # the TypeError is for a name that ends in .raw
+        return None
+    if not 0 < sound.frames < 2**62:  # it was written to a pipe, so its header has no length
+        sound.close()
+        return None
+    return sound
 
 
 def _soundfile_duration(file: soundfile.SoundFile) -> float:
@@ -161,12 +173,9 @@ def _soundfile_duration(file: soundfile.SoundFile) -> float:
         raise _UnreadableError(
             f"is truncated: it has {int(cut[2]):,} of {int(cut[1]):,} bytes. Copy it again."
         )
-    if file.format == "OGG" and re.search(
-        "lacks an end-of-stream bit|Junk after the last page", file.extra_info
-    ):
-        raise _UnreadableError("is truncated: its last page is missing. Copy it again.")
-    if file.frames == 0:
-        raise _UnreadableError("is empty: it has a header and no samples. Copy or record it again.")
+    # Voice recorders often leave out the end-of-stream bit, so only half a page shows that a file was cut.
+    if file.format == "OGG" and "Junk after the last page" in file.extra_info:
+        raise _UnreadableError("is truncated: it ends in the middle of a page. Copy it again.")
     if file.format == "FLAC":  # the length comes from the header, so see that the end is there
         file.seek(file.frames - 1)
         file.read(1)
@@ -224,9 +233,10 @@ def _container_duration(path: Path) -> float:
         _check_rate(audio.codec_context.sample_rate)
         reached = max(float(end * container.streams[index].time_base) for index, end in ends.items())
         declared = (container.duration or 0) / 1e6
-        # A bare stream's length is a guess from its bit rate, unless a LAME header (with its delay) gives it.
-        guessed = container.format.name in ("mp3", "aac", "amr", "ac3") and not audio.start_time
-        if not guessed and reached < declared - _TRUNCATION_SECONDS:
+        # Other lengths are guesses from the bit rate. So is an MP3's, without a LAME header and its delay.
+        name = container.format.name
+        exact = name.startswith(("mov", "matroska", "flv")) or (name == "mp3" and audio.start_time)
+        if exact and reached < declared - _TRUNCATION_SECONDS:
             raise _UnreadableError(f"is truncated: it has {reached:.1f} of {declared:.1f} s. Copy it again.")
         return float((ends[audio.index] - (audio.start_time or 0)) * audio.time_base)
 
@@ -247,18 +257,20 @@ def _container_blocks(path: Path, start: float, end: float | None) -> Blocks:
         for frame in container.decode(audio):
             if seeks:
                 position, seeks = round(((frame.pts or origin) - origin) * audio.time_base * rate), False
-            if form != (form := (frame.format.name, frame.layout.name, frame.sample_rate)):
-                plain = form[0] == "fltp" and frame.sample_rate == rate
-                converter = None if plain else av.AudioResampler(format="fltp", rate=rate)
+            changed = form != (form := (frame.format.name, frame.layout.nb_channels, frame.sample_rate))
+            if pending and (changed or len(pending) >= 1024):
+                yield rate, np.concatenate(pending)
+                pending = []
+            if changed:  # to float32, with the channels interleaved
+                converter = None if form == ("fltp", 1, rate) else av.AudioResampler(format="flt", rate=rate)
             for piece in converter.resample(frame) if converter else [frame]:
-                planes = [np.frombuffer(plane, np.float32, piece.samples) for plane in piece.planes]
-                mono = planes[0] if len(planes) == 1 else np.mean(planes, axis=0)
-                pending.append(mono[max(first - position, 0) : int(max(min(stop - position, len(mono)), 0))])
-                position += len(mono)
+                plane: Any = piece.planes[0]
+                block = np.frombuffer(plane, np.float32, piece.samples * form[1]).reshape(-1, form[1])
+                pending.append(
+                    block[max(first - position, 0) : int(max(min(stop - position, len(block)), 0))]
+                )
+                position += len(block)
             if position >= stop:
                 break
-            if len(pending) >= 1024:
-                yield rate, np.concatenate(pending)[:, None]
-                pending = []
         if pending:
-            yield rate, np.concatenate(pending)[:, None]
+            yield rate, np.concatenate(pending)

@@ -63,7 +63,9 @@ class FaceTable:
 def read_face_table(path: Path) -> FaceTable:
     """Read a CSV with a header, or a ``[frames, width]`` array in ``.npy``."""
     frame = _read_array(path) if path.suffix.lower() == ".npy" else _read_delimited(path)
-    placing = {name.replace("_", ""): name for name in frame if name.replace("_", "") in _TIMES + _COUNTERS}
+    placing = {
+        name.replace("_", ""): name for name in frame.columns if name.replace("_", "") in _TIMES + _COUNTERS
+    }
     if "faceid" in placing and frame[placing["faceid"]].nunique() > 1:
         raise InputError(f"{path} tracks more than one face. Keep only the rows with the speaker's face_id.")
     order = next((placing[name] for name in _TIMES + _COUNTERS[:-1] if name in placing), None)
@@ -86,7 +88,7 @@ def read_face_table(path: Path) -> FaceTable:
     times = frame[order].to_numpy() if order and order.replace("_", "") in _TIMES else None
     if times is not None and len(times) > 1 and times[0] == times[-1]:  # OpenFace on a folder of images
         times = None
-    return FaceTable(list(features), values, usable, times)
+    return FaceTable(list(features.columns), values, usable, times)
 
 
 def _read_array(path: Path) -> pd.DataFrame:
@@ -135,16 +137,15 @@ def _read_delimited(path: Path) -> pd.DataFrame:
     frame = pd.DataFrame(np.array(values).reshape(-1, len(columns)), index=lines, columns=columns)
     if odd:  # rows with gaps, words or decimal commas take the slow way
         text = pd.DataFrame(list(odd.values()), index=list(odd), columns=columns, dtype=str)
+        text = text.replace(r"(?i)^\s*[+-]?inf\s*$", "", regex=True)
         text.attrs["delimiter"] = delimiter
         for name in columns:
-            cells = text[name].str.strip()
-            numeric, missing = cells.str.fullmatch(r"[\d\s.,:eE+-]+"), cells.str.casefold().isin(MISSING)
+            numeric = text[name].str.fullmatch(r"[\d\s.,:eE+-]+")
+            missing = text[name].str.strip().str.casefold().isin(MISSING)
             if len(odd) == len(lines) and not numeric.any() and not missing.all():
                 frame = frame.drop(columns=name)  # such as the video's name
             else:
-                frame.loc[text.index, name] = numbers(
-                    text.replace(r"(?i)^\s*[+-]?inf\s*$", "", regex=True), name, path
-                )
+                frame.loc[text.index, name] = numbers(text, name, path)
     return frame
 
 
@@ -183,7 +184,8 @@ def read_faces(clips: Sequence[Clip | None], columns: list[str] | None = None) -
     for row, clip in enumerate(clips):
         if clip:
             users[clip.path][row] = clip
-    faults, slots, seconds, lost = [], {}, {}, 0
+    slots: dict[int, int] = {}
+    faults, seconds, lost = [], {}, 0
     fixed = columns is not None
     with CorpusWriter(None, ["visual"]) as writer:
         for path, rows in tracked(users.items(), "Reading face tables"):

@@ -45,7 +45,7 @@ class Checkpoint:
         """The weights whose names match the pattern ``wanted``, as float32, keyed by its first group."""
         import safetensors
 
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         with self._loading():
             for path in _weight_files(self.folder):
                 if path.suffix == ".bin":

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from speakergraph.corpus.limits import refuse
@@ -55,7 +56,7 @@ def manifest_of_recordings(paths: Sequence[Path]) -> Manifest:
     refuse(faults)
     given = pd.DataFrame({"path": [str(clip.path) for clip in clips]})
     if any(clip.end for clip in clips):
-        given = given.assign(start=[clip.start for clip in clips], end=[clip.end for clip in clips])
+        given[["start", "end"]] = np.array([(clip.start, clip.end) for clip in clips], float)
     table = given.assign(
         id=[f"{clip.path}@{clip.start}" if clip.end else str(clip.path) for clip in clips],
         speaker="",
@@ -65,7 +66,7 @@ def manifest_of_recordings(paths: Sequence[Path]) -> Manifest:
     )
     return Manifest(
         table=table,
-        identifying=list(given),
+        identifying=list(given.columns),
         clips=list(clips),
         texts=[""] * len(clips),
         faces=[None] * len(clips),
