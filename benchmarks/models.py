@@ -1,4 +1,4 @@
-"""A training step and inference against MMSA's models: 64 generated utterances, the paper's widths, float32."""
+"""Training and inference against MMSA's models: 64 generated utterances, the paper's widths, float32."""
 
 import itertools
 from collections.abc import Callable

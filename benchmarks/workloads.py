@@ -28,10 +28,10 @@ def clustered_voices(count: int, width: int = 192) -> torch.Tensor:
     return torch.nn.functional.normalize(vectors, out=vectors)
 
 
-def same_centre_recall(found: torch.Tensor) -> float:
-    """The share of each of :func:`clustered_voices`' nine siblings that are among its neighbours ``[N, k]``."""
-    centre = torch.arange(len(found)) // PER_CENTRE
-    return float((centre[found] == centre[:, None]).sum() / (len(found) * (PER_CENTRE - 1)))
+def same_centre_recall(neighbours: torch.Tensor, listeners: torch.Tensor) -> float:
+    """The share of the pairs of :func:`clustered_voices` with one centre that these edges join."""
+    pairs = (int(listeners.max()) + 1) * (PER_CENTRE - 1)
+    return int((neighbours // PER_CENTRE == listeners // PER_CENTRE).sum()) / pairs
 
 
 def padded_batch(lengths: torch.Tensor) -> tuple[dict[str, torch.Tensor], sg.UtteranceGraph]:

@@ -13,7 +13,7 @@ def demo() -> None:
 
     corpus = generate_corpus()
     typer.echo(
-        f"This corpus is generated: {len(corpus):,} utterances in {len(corpus.features)} modalities, with a bias "
+        f"This corpus is generated: {len(corpus):,} utterances in three modalities, with a bias "
         "for each speaker.\nIt shows how the graph works, and says nothing about real speech."
     )
     rows = []

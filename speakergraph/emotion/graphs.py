@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from speakergraph.corpus.corpus import Corpus
+from speakergraph.corpus.splits import with_splits
 from speakergraph.emotion.settings import Settings
 from speakergraph.graph.build import unconnected_graph
 from speakergraph.graph.data import UtteranceGraph
@@ -77,7 +78,7 @@ class Utterances:
 
 
 def speaker_numbers(ids: pd.Series, voice: np.ndarray | None) -> np.ndarray:
-    """Number the speakers. Rows with no id are grouped by voice, and with no voice either they stand alone."""
+    """Number the speakers. Rows with no id are grouped by voice; with no voice either, they stand alone."""
     numbers, unknown = pd.factorize(ids, sort=True)[0].astype(np.int64), (ids == "").to_numpy()
     numbers[unknown] = len(ids) + np.flatnonzero(unknown)
     if voice is not None and (heard := unknown & voice.any(axis=1)).sum() > 1:
@@ -85,6 +86,13 @@ def speaker_numbers(ids: pd.Series, voice: np.ndarray | None) -> np.ndarray:
 
         numbers[heard] = 2 * len(ids) + pseudo_speakers(voice[heard])
     return numbers
+
+
+def split_corpus(corpus: Corpus) -> Corpus:
+    """Give every row its part: the same for any model and seed, with unnamed speakers found by voice."""
+    unnamed = corpus.voice is not None and (corpus.table["speaker"] == "").any()
+    groups = speaker_numbers(corpus.table["speaker"], corpus.voice) if unnamed else None
+    return with_splits(corpus, groups=groups)
 
 
 def corpus_graph(corpus: Corpus, k: int = Settings.k) -> UtteranceGraph:

@@ -13,12 +13,11 @@ import torch
 
 from speakergraph import storage
 from speakergraph.corpus.corpus import Corpus
-from speakergraph.corpus.splits import with_splits
 from speakergraph.emotion import run_folder
 from speakergraph.emotion.calibration import calibrate
 from speakergraph.emotion.conditions import evaluation_graphs
 from speakergraph.emotion.devices import choose_device, is_first_process, quiet_lightning
-from speakergraph.emotion.graphs import Utterances, speaker_numbers
+from speakergraph.emotion.graphs import Utterances, split_corpus
 from speakergraph.emotion.inputs import Source, load_corpus
 from speakergraph.emotion.neighbours import neighbour_table
 from speakergraph.emotion.network import Network, Reading
@@ -94,7 +93,7 @@ class EmotionRecognizer:
             )
         if reason := not_applicable(self.settings.model, given):
             raise InputError(f"{self.settings.model} cannot be trained on {given.source}: {reason}.")
-        corpus = _split(given)
+        corpus = split_corpus(given)
         train, valid = (_labelled_part(corpus, part) for part in ("train", "valid"))
         learnt_from = Utterances.of(train), Utterances.of(valid)
         identity = {
@@ -140,7 +139,7 @@ class EmotionRecognizer:
         return self
 
     def distribute(self, devices: int, nodes: int = 1) -> None:
-        """Share later predictions among processes, started as in :meth:`fit`. Each gets the whole result."""
+        """Share later predictions among processes, started as in :meth:`fit`. All get the result."""
         if devices * nodes > 1:
             from lightning.fabric import Fabric
 
@@ -230,7 +229,7 @@ class EmotionRecognizer:
         """
         corpus = self.corpus(inputs)
         if run_folder.rows_digest(corpus) == self._record["corpus"]:
-            corpus = _split(corpus)
+            corpus = split_corpus(corpus)
         corpus = scored_rows(corpus, split, self._record["speakers"])
         corpus = relabelled(corpus, self.emotions_, self.network_.multi_label)
         utterances = Utterances.of(corpus)
@@ -282,14 +281,6 @@ class EmotionRecognizer:
         self.voice_encoder_ = VoiceEncoder.load(folder / VOICE) if record["has_voice"] else None
         self._network, self._record = network.to(self.device), record
         return self
-
-
-def _split(corpus: Corpus) -> Corpus:
-    """The same parts whatever the model's seed, with unnamed speakers found by voice."""
-    unnamed = corpus.voice is not None and (corpus.table["speaker"] == "").any()
-    return with_splits(
-        corpus, groups=speaker_numbers(corpus.table["speaker"], corpus.voice) if unnamed else None
-    )
 
 
 def _labelled_part(corpus: Corpus, part: str) -> Corpus:

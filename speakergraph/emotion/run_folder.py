@@ -39,7 +39,7 @@ def check_usable(folder: Path) -> None:
 
 
 def claim(folder: Path, identity: Mapping[str, Any]) -> bool:
-    """Take ``folder`` for the run that ``identity`` describes, and say whether that run is already finished."""
+    """Take ``folder`` for the run that ``identity`` describes, and say whether it is already finished."""
     check_usable(folder)
     for kind in (FINISHED, UNFINISHED):
         if (folder / f"{kind}.json").exists():

@@ -121,10 +121,13 @@ class Training(lightning.LightningModule):
         batch, targets = self.network.standardize(batch), self.loss.targets(batch.y)
         if self.settings.mixup:
             targets = mix_up(batch, targets, self.settings.mixup)
-        views = zip(*(member.training_logits(batch) for member in self.network.members), strict=True)
-        loss = torch.stack([self.loss(torch.cat(logits, 1), targets) for logits in views]).mean()
+        loss = self.loss_of(batch, targets)
         self.train_losses.append(loss.detach())
         return loss
+
+    def loss_of(self, batch: UtteranceGraph, targets: Tensor) -> Tensor:
+        views = zip(*(member.training_logits(batch) for member in self.network.members), strict=True)
+        return torch.stack([self.loss(torch.cat(logits, 1), targets) for logits in views]).mean()
 
     def on_train_epoch_end(self) -> None:
         train_loss = float(self.trainer.strategy.reduce(torch.stack(self.train_losses).mean()))

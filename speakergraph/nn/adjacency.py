@@ -71,7 +71,7 @@ class SparseAdjacency:
         return self.propagate(matrix, self.messages), 1 / self.total[nodes[packing.node], None]
 
     def sum_over_speaker(self, values: Tensor) -> Tensor:
-        """Sum ``values [N, width]`` over each node's neighbours of its own speaker, weighted by similarity."""
+        """Sum ``values [N, width]`` over the neighbours of each node's own speaker, by similarity."""
         weights = self.similarity
         if self.speaker is not None:
             weights = weights * (self.speaker[self.neighbours] == self.speaker[self.listeners])

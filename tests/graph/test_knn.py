@@ -21,7 +21,7 @@ def test_exact_search_matches_scikit_learn(count):
 def test_approximate_search_finds_nearly_all_true_neighbours_with_exact_similarities():
     vectors = clustered_voices(4000, 62)
     similarity, found = nearest_neighbours(vectors, 16, exact=False)
-    assert same_centre_recall(found) > 0.95
+    assert same_centre_recall(found, torch.arange(4000)[:, None]) > 0.95
     torch.testing.assert_close(similarity, (vectors[found] * vectors[:, None]).sum(2))
     assert all(len({row, *heard}) == 17 for row, heard in enumerate(found.tolist()))
 

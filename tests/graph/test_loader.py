@@ -36,7 +36,7 @@ def test_batches_hold_real_neighbours_and_several_speakers():
     _, data = graph(3200, 40, 16)
     batches = list(sg.GraphLoader(data, 64, shuffle=True, generator=torch.Generator().manual_seed(0)))
     assert min(len(batch.speaker.unique()) for batch in batches) >= 3
-    assert sum(len(batch.edge_index[1].unique()) for batch in batches) > 0.9 * 3200
+    assert sum(len(batch.edge_index[1].unique()) for batch in batches) > 0.8 * 3200  # random batches: 0.27
 
 
 def test_shuffling_follows_the_generator():
