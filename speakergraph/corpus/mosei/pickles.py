@@ -49,7 +49,9 @@ def open_pickle(path: Path, labels: Path | None, wanted: Collection[str] | None,
         raise InputError(
             f"{path} has no train, valid and test parts, so it is not MultiBench's, MulT's or MMSA's."
         )
-    parts = [_Part(content[name], name, path) for name in PARTS if np.size(content[name].get("id", 0))]
+    parts = [
+        _Part(content[name], name, path) for name in PARTS if np.asarray(content[name].get("id"), object).size
+    ]
     if not parts or len({(*part.widths.items(), *part.ids, part.scores.shape[1]) for part in parts}) > 1:
         raise InputError(f"{path}: its parts are empty, or differ in their widths, labels or form of id.")
 
@@ -95,10 +97,8 @@ class _Part:
             for modality, key in KEYS.items()
             if f"{key}_lengths" in content
         }
-        words = content.get("raw_text")
-        self.words = (
-            words if isinstance(words, list | np.ndarray) and np.shape(words) == (len(self.ids),) else None
-        )
+        words = np.asarray(content.get("raw_text"), object)
+        self.words = words if words.shape == (len(self.ids),) else None
 
     def sentences(self, feature_sets: dict[str, str], tally: Tally) -> Iterator[Sentence]:
         for row, name in enumerate(self.ids["id"]):
@@ -163,7 +163,7 @@ def _text(value: object) -> str:
 
 def _parse_ids(ids: Any) -> pd.DataFrame:
     """Read ``video[k]``, MMSA's ``video$_$clip`` or MulT's (video, start, end)."""
-    cells = np.asarray(ids, dtype=object)
+    cells = np.asarray(ids, object)
     rows = [[_text(cell) for cell in row] for row in cells.reshape(len(cells), -1)]
     if len(rows[0]) == 3:
         return pd.DataFrame(

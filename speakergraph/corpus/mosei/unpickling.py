@@ -6,6 +6,7 @@ NumPy's own constructors are kept out as well: they accept raw bytes as an array
 import math
 import pickle
 import re
+import sys
 from collections import OrderedDict
 from functools import partial
 from pathlib import Path
@@ -62,6 +63,8 @@ def _from_buffer(data: Any, dtype: _Dtype, shape: tuple, order: Any, axes: tuple
     if not math.prod(shape) * dtype.value.itemsize:
         return np.empty(shape, dtype.value)
     values = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, dtype.value)
+    if values.dtype.kind == "U" and values.view(f"{values.dtype.byteorder}u4").max() > sys.maxunicode:
+        raise ValueError("impossible character")
     return values.reshape(shape, order=order) if axes is None else values.reshape(shape).transpose(axes)
 
 

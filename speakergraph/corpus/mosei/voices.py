@@ -84,7 +84,7 @@ def stored_voices(path: Path, table: pd.DataFrame) -> np.ndarray:
     """Return ``[N, d]`` from an ``.npz`` file that has a vector under each sentence's id or its video's."""
     remedy = "Write it with numpy.savez(path, **{video_id: vector})."
     try:
-        with np.load(path, allow_pickle=False) as file:
+        with path.open("rb") as stream, np.load(stream, allow_pickle=False) as file:
             held = set(file.files)
             keys = table["id"].where(table["id"].isin(held), table["video_id"])
             vectors = {key: np.squeeze(file[key]).astype(np.float64) for key in held.intersection(keys)}

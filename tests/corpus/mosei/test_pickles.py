@@ -143,6 +143,7 @@ def test_labels_of_another_corpus_are_refused(files, tmp_path):
     ("change", "message"),
     [
         (lambda part: part.pop("id"), "has no ids"),
+        (lambda part: part.update(id=[["a"], ["a", "b"]]), "its ids cannot be read"),
         (lambda part: part.pop("audio"), "has no 'audio'"),
         (lambda part: part.update(audio=part["audio"][1:]), "'audio' is float32 of shape"),
         (lambda part: part.update(id=["clip"] * len(part["id"])), "'clip' is not a sentence id"),
@@ -152,6 +153,17 @@ def test_labels_of_another_corpus_are_refused(files, tmp_path):
 def test_other_layouts_are_named(changed, change, message):
     with pytest.raises(InputError, match=message):
         read_mosei(changed("multibench", change))
+
+
+def test_ragged_transcripts_do_not_stop_the_features(changed):
+    assert len(read_mosei(changed("multibench", lambda part: part.update(raw_text=["a", ["b"]])))) == 48
+
+
+def test_an_impossible_code_point_is_damage(tmp_path):
+    whole = pickle.dumps(np.array(["ab"]))
+    (tmp_path / "a.pkl").write_bytes(whole.replace("ab".encode("utf-32-le"), b"a\0\0\0\xff\xff\xff\x7f"))
+    with pytest.raises(InputError, match="incomplete or not a pickle"):
+        load_pickle(tmp_path / "a.pkl")
 
 
 def test_real_label_rows_are_found_by_time_and_by_clip_number(shared_data):

@@ -80,6 +80,13 @@ def test_faulty_embeddings_are_named(clean_folder, tmp_path, vector):
         read_mosei(clean_folder, speakers=tmp_path / "voices.npz")
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_cut_off_embedding_file_is_named_and_closed(clean_folder, tmp_path):
+    (tmp_path / "voices.npz").write_bytes(b"PK\x03\x04")
+    with pytest.raises(InputError, match="cannot be read as embeddings"):
+        read_mosei(clean_folder, speakers=tmp_path / "voices.npz")
+
+
 def test_raw_audio_is_cut_at_the_label_times_from_zero(clean_folder, tmp_path):
     class Times:
         settings = {"name": "times"}  # noqa: RUF012
