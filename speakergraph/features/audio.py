@@ -15,7 +15,17 @@ from speakergraph.corpus.clip import Clip
 from speakergraph.corpus.limits import MAX_CLIP_SECONDS
 from speakergraph.errors import InputError
 
-__all__ = ["MEDIA_SUFFIXES", "SAMPLE_RATE", "Clip", "check_span", "decode", "duration", "is_silent", "stream"]
+__all__ = [
+    "MEDIA_SUFFIXES",
+    "SAMPLE_RATE",
+    "Clip",
+    "check_span",
+    "decode",
+    "duration",
+    "is_silent",
+    "levelled",
+    "stream",
+]
 
 SAMPLE_RATE = 16_000
 MEDIA_SUFFIXES = frozenset(
@@ -45,6 +55,16 @@ class _UnreadableError(Exception):
 def is_silent(samples: np.ndarray) -> bool:
     """Whether there is nothing to hear: a flat line, or less than 25 ms."""
     return len(samples) < _SHORTEST_SOUND or float(np.ptp(samples)) < _SILENT_SWING
+
+
+def levelled(samples: np.ndarray, level: float) -> np.ndarray:
+    """Scale a clip so that its sound has the RMS ``level``, whatever the microphone's gain.
+
+    Each 20 ms counts by its own power, so pauses and a longer silent lead-in change nothing.
+    """
+    size = min(len(samples), SAMPLE_RATE // 50)
+    power = samples[: len(samples) // size * size].reshape(-1, size).var(axis=1).astype(float)
+    return samples * np.float32(level / np.sqrt(power @ power / power.sum())) if power.any() else samples
 
 
 def duration(clip: Clip) -> float:

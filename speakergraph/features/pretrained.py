@@ -9,7 +9,7 @@ import torch
 
 from speakergraph.corpus.pooling import window_means
 from speakergraph.errors import InputError
-from speakergraph.features.audio import SAMPLE_RATE
+from speakergraph.features.audio import SAMPLE_RATE, levelled
 from speakergraph.features.hub import find_checkpoint
 from speakergraph.features.wav2vec2 import FAMILY, Wav2Vec2Layers
 from speakergraph.features.whisper import WhisperLayers
@@ -31,6 +31,8 @@ class PretrainedEncoder:
         name: A Whisper or wav2vec2-family model, by hub name or folder.
         layers: The layers to read, side by side. 0 is the input to the first transformer layer.
         window: Seconds a step.
+        level: The RMS that each clip is brought to first. With None, a quieter microphone changes the features,
+            and models then hear sadness or fear.
         revision: The exact model to insist on, as recorded in :attr:`settings`.
     """
 
@@ -39,6 +41,7 @@ class PretrainedEncoder:
         name: str = DEFAULT_AUDIO_MODEL,
         layers: Sequence[int] | None = None,
         window: float = DEFAULT_WINDOW,
+        level: float | None = 0.1,
         revision: str | None = None,
     ) -> None:
         self._checkpoint = find_checkpoint(
@@ -57,7 +60,7 @@ class PretrainedEncoder:
         )
         if not self.layers or not all(0 <= layer <= depth for layer in self.layers):
             raise InputError(f"{name} has layers 0 to {depth}, but {self.layers} were asked for.")
-        self.window = window
+        self.window, self.level = window, level
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -66,6 +69,7 @@ class PretrainedEncoder:
             "revision": self._checkpoint.revision,
             "layers": self.layers,
             "window": self.window,
+            "level": self.level,
         }
 
     @cached_property
@@ -79,6 +83,8 @@ class PretrainedEncoder:
 
     def frames(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The unpooled states of each clip: ``[layers, frames, model width]``, at 50 frames a second."""
+        if self.level is not None:
+            clips = [levelled(clip, self.level) for clip in clips]
         parts = [_equal_parts(clip, self._model.longest) for clip in clips]
         with torch.inference_mode():
             batches = _batches([part for clip in parts for part in clip])

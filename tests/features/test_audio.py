@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 from speakergraph.errors import InputError
-from speakergraph.features.audio import Clip, check_span, decode, duration, is_silent
+from speakergraph.features.audio import Clip, check_span, decode, duration, is_silent, levelled
 from tests.features.samples import noise, sound, write_media, write_wav
 
 LOSSY = {"a.mp3": "libmp3lame", "a.m4a": "aac", "a.mp4": "aac", "a.flv": "libmp3lame", "a.webm": "libopus"}
@@ -145,6 +145,11 @@ def test_silence_is_a_flat_line_or_dither_but_not_quiet_speech():
     dither = np.random.default_rng(0).integers(-1, 2, 8000) / 32768
     assert all(map(is_silent, [np.zeros(8000), np.full(8000, 0.1), dither, sound()[:100]]))
     assert not is_silent(sound() / 300)
+
+
+def test_the_level_of_a_clip_is_that_of_its_sound():
+    padded = levelled(np.concatenate([np.zeros(64_000, np.float32), noise(16_000) / 7]), 0.1)
+    assert padded[64_000:].std() == pytest.approx(0.1, rel=0.02)
 
 
 def test_real_originals(shared_data):

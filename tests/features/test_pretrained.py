@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from transformers import Wav2Vec2FeatureExtractor, WhisperFeatureExtractor, WhisperModel
 
 from speakergraph.errors import InputError
+from speakergraph.features.audio import levelled
 from speakergraph.features.pretrained import DEFAULT_AUDIO_MODEL, PretrainedEncoder
 from tests.features.samples import noise, sound, tiny_wav2vec2, tiny_whisper
 
@@ -32,7 +33,9 @@ def reference_states(encoder, samples):
 
 def test_every_whisper_layer_matches_transformers(whisper):
     clips = [sound(2) + noise(32_000) / 10, noise(9_650), sound(0.04)]
-    for clip, states in zip(clips, PretrainedEncoder(whisper[0], [0, 1, 2, 3]).frames(clips), strict=True):
+    for clip, states in zip(
+        clips, PretrainedEncoder(whisper[0], [0, 1, 2, 3], level=None).frames(clips), strict=True
+    ):
         np.testing.assert_allclose(states, reference_states(whisper[1], clip), atol=5e-4)
 
 
@@ -43,10 +46,16 @@ def test_the_default_model_matches_transformers():
         pytest.skip(str(error))
     clip = sound(1) + noise(16_000) / 10
     model = WhisperModel.from_pretrained(DEFAULT_AUDIO_MODEL, local_files_only=True)
-    expected = reference_states(model.encoder, clip)[encoder.layers]
+    expected = reference_states(model.encoder, levelled(clip, 0.1))[encoder.layers]
     np.testing.assert_allclose(
         encoder([clip])[0], np.hstack(expected.reshape(3, 5, 10, -1).mean(axis=2)), atol=1e-3
     )
+
+
+def test_the_microphones_gain_changes_nothing(whisper):
+    clip = sound() + noise(16_000) / 10
+    quiet, loud = PretrainedEncoder(whisper[0])([clip / 30, clip * 2])
+    np.testing.assert_allclose(quiet, loud, atol=1e-4)
 
 
 def test_a_clip_is_the_same_alone_or_in_a_batch(whisper):
@@ -80,7 +89,7 @@ def test_the_wav2vec2_family_matches_transformers(tmp_path, kind, options):
         waveform = extractor(clip, sampling_rate=16_000, return_tensors="pt").input_values
         expected = torch.cat(model(waveform, output_hidden_states=True).hidden_states)
     for layers in ([0, 2], [3]):
-        states = PretrainedEncoder(str(tmp_path), layers).frames([noise(400), clip])[1]
+        states = PretrainedEncoder(str(tmp_path), layers, level=None).frames([noise(400), clip])[1]
         np.testing.assert_allclose(states, expected[layers], atol=1e-4)
 
 
