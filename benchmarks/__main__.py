@@ -8,10 +8,6 @@ import os
 import platform
 from pathlib import Path
 
-# They hold numpy's BLAS to old kernels, which would slow the peers that use it.
-for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-    os.environ.pop(variable, None)
-
 NAMES = sorted(
     path.stem for path in Path(__file__).parent.glob("[a-z]*.py") if "\ndef run(" in path.read_text()
 )
@@ -47,4 +43,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    # They hold numpy's BLAS to old kernels, which would slow the peers that use it.
+    for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(variable, None)
     main()

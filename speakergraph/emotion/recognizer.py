@@ -168,7 +168,10 @@ class EmotionRecognizer:
             for name, width in widths.items()
         }
         lengths = corpus.lengths * np.any(list(present.values()), axis=0)
-        return replace(corpus, features=features, present=present, lengths=lengths)
+        table = corpus.table
+        if lacking := ", ".join(f"no {name}" for name in widths if name not in shared):
+            table = table.assign(note=table["note"].replace("", lacking))
+        return replace(corpus, table=table, features=features, present=present, lengths=lengths)
 
     def probabilities(self, inputs: Source, alone: bool = False) -> np.ndarray:
         """Return ``[N, C]`` calibrated probabilities, with NaN for a row that has no usable input.

@@ -1,0 +1,41 @@
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+
+from speakergraph.corpus.generated import generate_recordings
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def snippets(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def recordings(tmp_path_factory):
+    return generate_recordings(tmp_path_factory.mktemp("recordings")).parent
+
+
+@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
+def test_python_snippets_run(page, recordings, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(recordings, tmp_path / "folder"))
+    names = {}
+    for snippet in snippets(page):
+        exec(compile(snippet, str(page), "exec"), names)
+    assert set(names) != {"__builtins__"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_plain_loop_example_gains_from_the_graph(capsys):
+    runpy.run_path(str(ROOT / "examples/plain_pytorch_loop.py"))
+    amfn, sagmn = map(int, re.findall(r"(\d+)% right", capsys.readouterr().out))
+    assert sagmn > amfn + 5
