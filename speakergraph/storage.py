@@ -91,10 +91,6 @@ def atomic_folder(path: StrPath, overwrite: bool = False) -> Iterator[Path]:
             for file in filter(Path.is_file, new.rglob("*")):
                 _flush(file)
             _refuse_to_overwrite(Path(path), overwrite)
-            if target.exists() and not any(target.iterdir()) and target == Path.cwd():
-                raise InputError(
-                    f"{path} is the current folder, which cannot be replaced. Name a new folder."
-                )
             if target.exists():
                 target.rename(old)
             new.rename(target)
@@ -105,6 +101,8 @@ def atomic_folder(path: StrPath, overwrite: bool = False) -> Iterator[Path]:
 def _refuse_to_overwrite(path: Path, overwrite: bool) -> None:
     if path.exists() and (not path.is_dir() or (not overwrite and any(path.iterdir()))):
         raise InputError(f"{path} already exists, and was left as it is. Choose another name, or remove it.")
+    if path.is_mount() or path.resolve() == Path.cwd():
+        raise InputError(f"{path} is in use as a drive or the current folder. Name a new folder inside it.")
 
 
 def _clear_abandoned(target: Path, prefix: str) -> None:

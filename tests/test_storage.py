@@ -43,6 +43,12 @@ def test_a_folder_is_replaced_only_when_asked(tmp_path):
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["out", "second"]
 
 
+def test_the_current_folder_is_refused_before_the_work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="current folder"), storage.atomic_folder("."):
+        pytest.fail("the work began")
+
+
 def test_of_two_writers_the_first_to_finish_is_kept(tmp_path):
     def race():
         with storage.atomic_folder(tmp_path / "out") as slow:

@@ -1,7 +1,7 @@
 """Running encoders over clips: each clip is checked first, decoded once, and cached by its content."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -45,15 +45,17 @@ def encode_clips(
         faults: What the caller has found wrong with the same input, to go in the same list.
     """
     caches = [FeatureCache(encoder.settings) for encoder in encoders]
-    digests: dict[Path, str | None] = {}
+    digests: dict[Path, str] = {}
+    stamps: dict[Path, tuple[int, int] | None] = {}
     seconds: dict[Path, float] = {}
     contents, found = [], list(faults)
     for clip in tracked(clips, "Checking audio"):
-        if clip.path not in digests:
-            digests[clip.path] = None
-            with suppress(OSError):  # duration() names the cause
-                digests[clip.path] = file_digest(clip.path) if clip.path.is_file() else None
-        contents.append([digests[clip.path], clip.start, clip.end])
+        if clip.path not in stamps:
+            stamps[clip.path] = _stamp(clip.path)
+            if stamps[clip.path]:
+                with suppress(OSError):  # duration() names the cause
+                    digests[clip.path] = file_digest(clip.path)
+        contents.append([digests.get(clip.path), clip.start, clip.end])
         if not all(cache.has(contents[-1]) for cache in caches):
             try:
                 if clip.path not in seconds:
@@ -63,19 +65,41 @@ def encode_clips(
                 found.append(str(error))
     refuse(found)
     if len(seconds) > 100:
-        logger.info("Extracting features from %d files.", len(seconds))
-    return _encode(clips, contents, encoders, caches)
+        logger.info("Extracting features from %s files.", f"{len(seconds):,}")
+
+    def read(clip: Clip) -> np.ndarray:
+        samples = decode(clip)
+        if _stamp(clip.path) != stamps[clip.path]:  # or its features would be cached under its old content
+            raise InputError(
+                f"{clip} changed while the features were being extracted. Run the command again."
+            )
+        return samples
+
+    return _encode(clips, contents, read, encoders, caches)
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    """A file's size and time of change, or None if it is not a file."""
+    with suppress(OSError):
+        if path.is_file():
+            status = path.stat()
+            return status.st_size, status.st_mtime_ns
+    return None
 
 
 def _encode(
-    clips: Sequence[Clip], contents: list[Any], encoders: Sequence[AudioEncoder], caches: list[FeatureCache]
+    clips: Sequence[Clip],
+    contents: list[Any],
+    read: Callable[[Clip], np.ndarray],
+    encoders: Sequence[AudioEncoder],
+    caches: list[FeatureCache],
 ) -> Iterator[list[np.ndarray] | None]:
     faults: list[str] = []
     batch: list[tuple[Any, np.ndarray, list[Any]]] = []
     for number, (clip, content) in enumerate(zip(tracked(clips, "Encoding audio"), contents, strict=True), 1):
         results = [cache.get(content) for cache in caches]
         try:
-            batch.append((content, decode(clip) if any(r is None for r in results) else _SILENCE, results))
+            batch.append((content, read(clip) if any(r is None for r in results) else _SILENCE, results))
         except InputError as error:
             faults.append(str(error))
         full = len(batch) >= _BATCH_CLIPS or sum(len(samples) for _, samples, _ in batch) >= _BATCH_SAMPLES

@@ -1,5 +1,6 @@
 """From a manifest to a corpus: each modality's front end, run over every row."""
 
+import json
 import logging
 from collections.abc import Iterator, Mapping
 from itertools import repeat
@@ -30,7 +31,16 @@ def make_audio_encoder(
 ) -> AudioEncoder:
     """The encoder that the user chose; or the one that a run ``recorded``, which a name can only relocate."""
     if choice is not None and not isinstance(choice, str):
+        if recorded and json.loads(json.dumps(choice.settings)) != _without(recorded, "width"):
+            raise InputError(
+                f"The run was trained on the audio features {dict(recorded)}, not {choice.settings}."
+            )
         return choice
+    if recorded and recorded.get("name") != "logmel" and not {"name", "revision", "layers"} <= set(recorded):
+        raise InputError(
+            f"The run was trained on your own audio encoder, {dict(recorded)}. "
+            "Pass that encoder to load_corpus, and give the run the corpus."
+        )
     settings = _settings(choice, recorded, DEFAULT_AUDIO_MODEL)
     return (
         LogMelEncoder(**_without(settings, "name"))

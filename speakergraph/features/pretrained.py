@@ -31,8 +31,8 @@ class PretrainedEncoder:
         name: A Whisper or wav2vec2-family model, by hub name or folder.
         layers: The layers to read, side by side. 0 is the input to the first transformer layer.
         window: Seconds a step.
-        level: The RMS that each clip is brought to first. With None, a quieter microphone changes the features,
-            and models then hear sadness or fear.
+        level: The RMS that each clip is brought to first. With None, the features change with the
+            microphone's gain.
         revision: The exact model to insist on, as recorded in :attr:`settings`.
     """
 

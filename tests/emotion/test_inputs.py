@@ -82,6 +82,25 @@ def test_a_runs_front_end_decides_what_is_read(manifest, encoders, tmp_path):
         load_corpus(manifest, front_end=trained.front_end, audio_encoder="logmel")
 
 
+def test_an_encoder_of_ones_own_must_be_passed_again(tmp_path):
+    class Energy:
+        def __init__(self, size):
+            self.settings = {"size": size}
+
+        def __call__(self, clips):
+            return [clip.reshape(-1, self.settings["size"]).std(axis=1, keepdims=True) for clip in clips]
+
+    path = write_wav(tmp_path / "a.wav")
+    front_end = load_corpus(path, audio_encoder=Energy(4000)).front_end
+    assert load_corpus(path, audio_encoder=Energy(4000), front_end=front_end).steps("audio", 0).shape == (
+        4,
+        1,
+    )
+    for other in (None, Energy(2000)):
+        with pytest.raises(InputError, match="'size': 4000"):
+            load_corpus(path, audio_encoder=other, front_end=front_end)
+
+
 def test_faults_of_every_modality_come_in_one_list(tmp_path, encoders):
     write_wav(tmp_path / "a.wav")
     rows = f"gone.wav,,,,\na.wav,0.8,0.2,,\n,,,gone.csv,\n,,,,{'a ' * 30_000}\n"

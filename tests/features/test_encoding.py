@@ -50,6 +50,14 @@ def test_the_cache_goes_by_content_span_and_settings(tmp_path):
     assert peaks([clip], encoder) == [[0.25, 16_000]]
 
 
+def test_a_file_that_changes_meanwhile_is_not_cached_under_its_old_content(tmp_path):
+    results = encode_clips([half(tmp_path / "a.wav")], [Peak()])
+    write_wav(tmp_path / "a.wav", sound(0.5))
+    with pytest.raises(InputError, match="changed while"):
+        list(results)
+    assert peaks([half(tmp_path / "a.wav")], Peak()) == [[0.5, 16_000]]
+
+
 def test_order_holds_across_batches_silence_and_partial_hits(tmp_path):
     clips = [half(tmp_path / f"{level}.wav", level / 100) for level in range(80)]
     first, second = Peak(), Peak(2)
