@@ -7,24 +7,15 @@ must be inflated, and barely compresses.
 
 import itertools
 import shutil
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import h5py
 
+from benchmarks.isolation import isolated, peak_memory
 from benchmarks.timing import Row, against_peer, race
 from speakergraph.corpus.mosei import read_mosei
 from speakergraph.corpus.mosei.generated import generate_sdk_folder, generate_videos
-
-# Linux only. getrusage is no use here: a child starts with its parent's peak.
-_PEAK_MEMORY = """
-import sys
-from speakergraph.corpus.mosei import read_mosei
-read_mosei(sys.argv[1], sys.argv[2])
-print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
-"""
 
 
 def generate(folder: Path, videos: int, seconds: int) -> None:
@@ -44,6 +35,12 @@ def read_with_h5py(folder: Path) -> None:
                 entry["features"][()], entry["intervals"][()]
 
 
+def megabytes_to_prepare(folder: Path, out: Path) -> float:
+    with peak_memory() as peak:
+        read_mosei(folder, out)
+    return peak["megabytes"]
+
+
 def run(quick: bool) -> list[Row]:
     videos, seconds = (3, 8) if quick else (60, 110)
     with tempfile.TemporaryDirectory() as scratch:
@@ -58,7 +55,6 @@ def run(quick: bool) -> list[Row]:
         case = f"prepare {videos} generated MOSEI videos of {seconds} s"
         row = against_peer(case, "h5py, reading only", times["ours"], times["peer"])
         row["video_seconds_per_second"] = videos * seconds / times["ours"]
-        if sys.platform == "linux" and not quick:
-            kilobytes = subprocess.check_output([sys.executable, "-c", _PEAK_MEMORY, folder, out])
-            row["peak_memory_mb"] = int(kilobytes) / 1024
+        if not quick:
+            row["peak_megabytes"] = isolated(megabytes_to_prepare, folder, out)
     return [row]

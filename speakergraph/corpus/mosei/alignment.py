@@ -60,7 +60,7 @@ class Frames(NamedTuple):
 
     Attributes:
         values: float32 ``[F, width]``, with 0 for each infinite, NaN or overflowing value.
-        spoilt: The columns that had such values.
+        spoilt: The columns that may have had such values.
         unusable: ``[F, len(spoilt)]``, where they were.
     """
 
@@ -73,8 +73,8 @@ def usable_frames(stored: np.ndarray) -> Frames:
     """Check ``[F, width]`` numbers of any type. The input is not changed."""
     with np.errstate(over="ignore", invalid="ignore"):
         values = stored.astype(np.float32, copy=False)
-        largest = np.maximum(values.max(axis=0, initial=0), -values.min(axis=0, initial=0))
-        spoilt = np.flatnonzero(~(largest <= LARGEST_VALUE))
+        squares = np.einsum("ij,ij->j", values, values)
+        spoilt = np.flatnonzero(~(squares < LARGEST_VALUE**2))
         unusable = ~(np.abs(values[:, spoilt]) <= LARGEST_VALUE)
     if len(spoilt):
         values = values.copy()

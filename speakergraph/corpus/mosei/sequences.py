@@ -61,7 +61,7 @@ class Sequence:
     @cached_property
     def widths(self) -> dict[str, int]:
         """The width of each entry that has rows."""
-        widths = {key: shape[1] for key, shape in self._shapes.items() if all(shape)}
+        widths = {key: shape[1] for key, shape in self._shapes.items() if len(shape) == 2 and all(shape)}
         if not widths:
             raise InputError(f"{self.path}: the sequence {self.name!r} is empty. Download the file again.")
         return widths
@@ -71,8 +71,7 @@ class Sequence:
         shapes = {}
         for key in sorted(self.keys):
             with self.reading(key):
-                empty = not self._entries[f"{key}/features"].size
-                shapes[key] = (0, 0) if empty else self._dataset(key, "features").shape
+                shapes[key] = self._dataset(key, "features").shape or ()
         return shapes
 
     def column_names(self) -> list[str]:
@@ -124,7 +123,7 @@ class Sequence:
 
     def _dataset(self, key: str, name: str) -> h5py.Dataset:
         dataset = self._entries[f"{key}/{name}"]
-        if dataset.ndim != 2 or dataset.size > MOST_VALUES:
+        if dataset.size and (dataset.ndim != 2 or dataset.size > MOST_VALUES):
             raise InputError(
                 f"its {name} have shape {dataset.shape}, not that of a table of up to {MOST_VALUES:,}"
             )
@@ -183,7 +182,7 @@ def open_sequences(files: list[Path], stack: ExitStack) -> dict[str, Sequence]:
 def _read_rows(dataset: h5py.Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Inflate only the chunks that hold ``rows``.
 
-    Inflating is most of the work of preparing MOSEI. ISA-L does it over twice as fast as HDF5, and lets other
+    Inflating is most of the work of preparing MOSEI. ISA-L does it faster than HDF5, and lets other
     threads run meanwhile.
     """
     (length, width), dtype = dataset.shape, dataset.dtype
