@@ -1,0 +1,47 @@
+"""``speakergraph graph``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from speakergraph.cli import options
+from speakergraph.errors import InputError
+
+
+def graph(
+    inputs: options.Inputs,
+    out: Annotated[Path, typer.Option(help="A .graphml or .graphml.gz file.", show_default=False)],
+    k: Annotated[
+        int | None,
+        typer.Option(min=0, help="How many utterances each listens to.", show_default="as in training"),
+    ] = None,
+    audio_encoder: options.AudioEncoderOption = None,
+    text_encoder: options.TextEncoderOption = None,
+    labels: options.LabelsOption = None,
+    folds: options.FoldsOption = None,
+    speakers: options.SpeakersOption = None,
+) -> None:
+    """Write the graph of who listens to whom as GraphML, and print its statistics."""
+    if not out.name.lower().endswith((".graphml", ".graphml.gz")):
+        raise InputError(f"{out} is not the name of a GraphML file. End it in .graphml or .graphml.gz.")
+
+    from speakergraph.emotion.graphs import corpus_graph
+    from speakergraph.emotion.inputs import load_corpus
+    from speakergraph.graph.export import graph_statistics, to_networkx, write_graphml
+    from speakergraph.report.comparison_tables import graph_table
+    from speakergraph.report.terminal import print_table
+
+    corpus = load_corpus(
+        inputs,
+        audio_encoder=audio_encoder,
+        text_encoder=text_encoder,
+        labels=labels,
+        folds=folds,
+        speakers=speakers,
+    )
+    if not corpus.lengths.any():
+        raise InputError(f"{corpus.source} has no row with a usable input, so it has no graph.")
+    data = corpus_graph(corpus) if k is None else corpus_graph(corpus, k)
+    write_graphml(to_networkx(data, corpus), out)
+    print_table(f"The graph in {out}", graph_table(graph_statistics(data)))
