@@ -1,0 +1,69 @@
+"""``speakergraph crossval``."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from speakergraph.cli import options
+
+
+def crossval(
+    source: options.Input,
+    parts: Annotated[
+        int,
+        typer.Option(
+            min=2, help="Groups of speakers. With no more speakers than this, one is left out at a time."
+        ),
+    ] = 10,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A folder for the runs, predictions and scores; it lets the work resume."),
+    ] = None,
+    model: Annotated[str, typer.Option(help="sagmn, amfn, p-amfn, mfn, graph-mfn or lf-lstm.")] = "sagmn",
+    preset: Annotated[str, typer.Option(help="default or paper.")] = "default",
+    seed: Annotated[int, typer.Option(min=0, help="Fixes the training, not the parts.")] = 0,
+    epochs: Annotated[
+        int | None, typer.Option(min=1, help="The most epochs.", show_default="the preset's")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
+    audio_encoder: options.AudioEncoderOption = None,
+    text_encoder: options.TextEncoderOption = None,
+    labels: options.LabelsOption = None,
+    folds: options.FoldsOption = None,
+    speakers: options.SpeakersOption = None,
+) -> None:
+    """Cross-validate by speaker, and score the pooled predictions."""
+    import pandas as pd
+
+    from speakergraph.corpus.limits import some
+    from speakergraph.emotion.cross_validation import KIND, cross_validate
+    from speakergraph.emotion.experiment import check_usable
+    from speakergraph.emotion.inputs import load_corpus
+    from speakergraph.emotion.settings import choose_settings
+    from speakergraph.report.terminal import print_metrics, print_table
+
+    choose_settings(model, preset, {})
+    if out:
+        check_usable(out, KIND)
+    corpus = load_corpus(
+        source,
+        audio_encoder=audio_encoder,
+        text_encoder=text_encoder,
+        labels=labels,
+        folds=folds,
+        speakers=speakers,
+    )
+    scores = cross_validate(corpus, parts, out, model=model, preset=preset, seed=seed, epochs=epochs).scores
+    if as_json:
+        typer.echo(json.dumps(scores, indent=1))
+        return
+    rows = [
+        [part["part"], some(part["speakers"], 4), part["count"], 100 * part["uar"]]
+        for part in scores["parts"]
+    ]
+    print_table(
+        "Each part, held out in turn", pd.DataFrame(rows, columns=["part", "speakers", "utterances", "UAR"])
+    )
+    print_metrics(scores)
