@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -76,14 +77,17 @@ def open_sdk(
     # Aligned features belong to labels from elsewhere only if their times agree.
     reader = _Reader(used, feature_sets, tally, checks_times=bool(labels) or not sequences["labels"].aligned)
     reader.check(table)
-    videos = (reader.video(rows) for _, rows in table.groupby("video_id", sort=False))
+    ids, spans = table["id"].to_numpy(), table[["start", "end"]].to_numpy()
+    names = table["video_id"].to_numpy()
+    groups = np.split(np.arange(len(table)), np.flatnonzero(names[1:] != names[:-1]) + 1)
+    videos = (partial(reader.video, names[rows[0]], ids[rows], spans[rows]) for rows in groups)
     widths = {modality: feature_width(used[name].width) for modality, name in feature_sets.items()}
     return Source(table, feature_sets, widths, "words" in used, _in_threads(videos, stack))
 
 
 @dataclass
 class _Words:
-    """An entry's words. ``spoken`` lists the rows that are no pause."""
+    """An entry's words. ``spoken`` marks the rows that are no pause."""
 
     count: int
     spoken: np.ndarray
@@ -118,14 +122,11 @@ class _Reader:
                     *(sequence.path, sequence.width, some(odd), name),
                 )
 
-    def video(self, rows: pd.DataFrame) -> Callable[[], list[Sentence]]:
-        """Return the work of reading one video's sentences."""
-        spans = rows[["start", "end"]].to_numpy()
+    def video(self, video: str, ids: np.ndarray, spans: np.ndarray) -> list[Sentence]:
+        """Read one video's sentences, given their ids and their times."""
         if self.reference.aligned:
-            keys = list(rows["id"])
-            return lambda: [self._entry(key, span[None])[0] for key, span in zip(keys, spans, strict=True)]
-        video = rows["video_id"].iloc[0]
-        return lambda: self._entry(video, spans)
+            return [self._entry(key, span[None])[0] for key, span in zip(ids, spans, strict=True)]
+        return self._entry(video, spans)
 
     def _entry(self, key: str, spans: np.ndarray) -> list[Sentence]:
         """Return the sentences that ``spans`` cut from one entry: a video, or a sentence if it is aligned."""
@@ -170,7 +171,7 @@ class _Reader:
         else:
             spoken = np.count_nonzero(self.reference.features(key), axis=1) > 0
             text = np.full(len(spoken), "")
-        return _Words(len(text), np.flatnonzero(spoken), self.reference.intervals(key), text)
+        return _Words(len(text), spoken, self.reference.intervals(key), text)
 
     def _rows_of_sentences(self, key: str, words: _Words, spans: np.ndarray) -> list[np.ndarray]:
         if not self.reference.aligned and words.times is not None:
@@ -185,7 +186,7 @@ class _Reader:
                     f"{self.reference.path}: {key} lies outside its label's time, {start} to {end} s, so the "
                     "file is not aligned to these labels. Give the raw files."
                 )
-        rows_of = [rows[np.isin(rows, words.spoken)] for rows in with_pauses]
+        rows_of = [rows[words.spoken[rows]] for rows in with_pauses]
         self.tally.add(
             "Pauses dropped from all modalities", key, sum(map(len, with_pauses)) - sum(map(len, rows_of))
         )

@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+import deflate
 import h5py
 import numpy as np
-from isal import isal_zlib
 
 from speakergraph.errors import InputError
 
@@ -32,7 +31,6 @@ KINDS = {
     "openface": "OpenFace",
     "facet": "FACET",
 }
-_INFLATE_ERROR: Any = isal_zlib.error  # Its stub declares an instance, not a class.
 MOST_VALUES = 500_000_000
 """The limit on one entry: six hours of OpenFace frames."""
 
@@ -145,7 +143,7 @@ def damage_named(path: Path, place: str = "") -> Iterator[None]:
         ValueError,
         TypeError,
         AttributeError,
-        _INFLATE_ERROR,
+        deflate.DeflateError,
     ) as error:
         if str(error).startswith(str(path)):
             raise
@@ -182,7 +180,7 @@ def open_sequences(files: list[Path], stack: ExitStack) -> dict[str, Sequence]:
 def _read_rows(dataset: h5py.Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Inflate only the chunks that hold ``rows``.
 
-    Inflating is most of the work of preparing MOSEI. ISA-L does it faster than HDF5, and lets other
+    Inflating is most of the work of preparing MOSEI. libdeflate does it faster than HDF5, and lets other
     threads run meanwhile.
     """
     (length, width), dtype = dataset.shape, dataset.dtype
@@ -198,7 +196,7 @@ def _read_rows(dataset: h5py.Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.
     read_chunk = dataset.id.read_direct_chunk
     for (place, band), left in itertools.product(enumerate(bands.tolist()), range(0, width, wide)):
         left_raw, stored = read_chunk((band * tall, left))
-        chunk = stored if left_raw else isal_zlib.decompress(stored, bufsize=tall * wide * dtype.itemsize + 1)
+        chunk = stored if left_raw else deflate.zlib_decompress(stored, tall * wide * dtype.itemsize)
         values[place, :, left : left + wide] = np.frombuffer(chunk, dtype).reshape(tall, wide)[
             :, : width - left
         ]
