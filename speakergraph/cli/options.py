@@ -1,9 +1,12 @@
-"""The arguments that every command which reads a corpus shares. Each option's default is None."""
+"""The arguments and checks that commands share. Each option's default is None."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from speakergraph.errors import InputError
 
 _INPUT = "A manifest, a prepared corpus, a CMU-MOSEI file or folder, or a known corpus's folder."
 _PANEL = "Reading the input"
@@ -55,3 +58,12 @@ SpeakersOption = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+
+
+def protect(paths: Iterable[Path | None], overwrite: bool) -> None:
+    """Refuse, before any work, to replace a file that the user has not given up."""
+    for path in filter(None, paths):
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Give the name of a file to write.")
+        if path.is_file() and not overwrite:
+            raise InputError(f"{path} already exists. Choose another name, or give --overwrite.")
