@@ -217,9 +217,8 @@ def _frame(axes: Axes, title: str) -> None:
 def _memory(page: Page, projections: Mapping[str, Any], has_voices: bool) -> None:
     page.section("Memory")
     if not projections:
-        page.note(
-            "Not applicable: this plot needs AMFN or SaGMN, voice embeddings, and five test utterances."
-        )
+        need = "AMFN or SaGMN, and five test utterances" if has_voices else "voice embeddings"
+        page.note(f"Not applicable: this plot of the memory by voice similarity needs {need}.")
         return
     shares = " and ".join(
         f"{each['same_speaker']:.0%} in {SYSTEM_NAMES[name]}" for name, each in projections.items()
