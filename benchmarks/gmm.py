@@ -1,0 +1,39 @@
+"""One EM pass of a diagonal mixture against scikit-learn's, and on CUDA where there is a device."""
+
+import numpy as np
+import torch
+from sklearn.mixture import GaussianMixture
+
+from benchmarks.timing import Row, against_peer, race
+from speakergraph.speaker.mixture import Mixture
+
+WIDTH = 32
+
+
+def run(quick: bool) -> list[Row]:
+    components, count = (64, 2_000) if quick else (1024, 100_000)
+    frames = np.random.default_rng(0).standard_normal((count, WIDTH), np.float32)
+    start = (
+        np.full(components, 1 / components, np.float32),
+        frames[:components],
+        np.ones_like(frames[:components]),
+    )
+    peer = GaussianMixture(components, covariance_type="diag")
+
+    def peer_pass() -> None:
+        # Its public fit adds a second E step, which would flatter us.
+        peer.weights_, peer.means_, peer.precisions_cholesky_ = start
+        peer._m_step(frames, peer._e_step(frames)[1])
+
+    def our_pass(device: str) -> None:
+        mixture = Mixture(*(torch.tensor(part, dtype=torch.float64, device=device) for part in start))
+        mixture.em_step(frames, torch.tensor(1e-3, device=device))
+
+    devices = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+    seconds = race(
+        {"peer": peer_pass, **{name: lambda name=name: our_pass(name) for name in devices}}, rounds=3
+    )
+    case = f"EM pass, {components:,} Gaussians, {count:,} frames of {WIDTH}"
+    return [
+        against_peer(f"{case}, {name}", "scikit-learn", seconds[name], seconds["peer"]) for name in devices
+    ]

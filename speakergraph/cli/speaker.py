@@ -1,0 +1,279 @@
+"""``speakergraph speaker``: verification."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from speakergraph.cli import options
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from speakergraph.speaker.verifier import Decision
+
+app = typer.Typer(
+    help="Verify and identify speakers, whatever their mood.", no_args_is_help=True, rich_markup_mode=None
+)
+
+NOT_ACCEPTED = 3
+Table = Annotated[
+    Path,
+    typer.Argument(metavar="INPUT", help="A manifest with path and speaker, or a known corpus's folder."),
+]
+System = Annotated[Path, typer.Option(help="A folder that speaker train wrote.", show_default=False)]
+Store = Annotated[
+    Path | None, typer.Option(help="The folder of enrolments.", show_default="SYSTEM/enrolments")
+]
+Recording = Annotated[Path, typer.Argument(metavar="CLIP", help="An audio or video file.")]
+Out = Annotated[Path | None, typer.Option(help="A CSV, TSV or JSON Lines file.", show_default="stdout")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace --out if it exists.")]
+Seed = Annotated[int, typer.Option(min=0)]
+Json = Annotated[bool, typer.Option("--json", help="Print the decision as JSON.")]
+Run = Annotated[
+    Path | None, typer.Option(help="The run that predicts emotions.", show_default="the shipped model")
+]
+_ENCODERS = "A speech or x-vector model by hub name or folder, shipped, or none (no download)."
+
+
+@app.command()
+def train(
+    source: Table,
+    out: Annotated[Path, typer.Option(help="A new folder for the system.", show_default=False)],
+    method: Annotated[
+        str | None,
+        typer.Option(
+            help="combined, gmm-ubm, svm, svm-eap, fusion, encoder or ghostvlad.",
+            show_default="combined; fusion with --preset paper",
+        ),
+    ] = None,
+    preset: Annotated[str, typer.Option(help="default or paper.")] = "default",
+    encoder: Annotated[str | None, typer.Option(help=_ENCODERS, show_default="openai/whisper-base")] = None,
+    false_accept_rate: Annotated[float, typer.Option(help="The share of impostors to let through.")] = 0.01,
+    epochs: Annotated[int | None, typer.Option(help="For ghostvlad.", show_default="100")] = None,
+    device: Annotated[str, typer.Option(help="cpu or cuda, for the UBM and GhostVLAD.")] = "cpu",
+    seed: Seed = 0,
+) -> None:
+    """Train a system on all but the test speakers, and fit its threshold on speakers that it holds out."""
+    from speakergraph.speaker.verifier import SpeakerVerifier
+    from speakergraph.storage import atomic_folder
+
+    verifier = SpeakerVerifier(
+        method,
+        preset,
+        encoder=encoder,
+        false_accept_rate=false_accept_rate,
+        epochs=epochs,
+        seed=seed,
+        device=device,
+    )
+    with atomic_folder(out) as partial:  # a name that is taken is refused before the work
+        verifier.fit(source).save(partial)
+    fitted = verifier.calibration_
+    _say(
+        f"On {fitted.speakers} held-out speakers: EER {fitted.eer:.1%}. "
+        f"The threshold {fitted.threshold:.2f} is set for {100 * false_accept_rate:g}% false accepts, "
+        f"and gave {fitted.false_reject_rate:.1%} false rejects."
+    )
+
+
+@app.command()
+def enroll(
+    system: System,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME CLIP... | TABLE]", help="A name and recordings, or a table of speaker and path."
+        ),
+    ] = None,
+    remove: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Delete this speaker's enrolment.")
+    ] = None,
+    store: Store = None,
+) -> None:
+    """Add clips to a speaker, or remove one. With no argument, list who is enrolled."""
+    import pandas as pd
+
+    from speakergraph.corpus.tables import TABLE_SUFFIXES, write_table
+    from speakergraph.speaker.verifier import SpeakerVerifier
+
+    is_table = arguments is not None and len(arguments) == 1
+    if arguments and (remove is not None or (is_table and not arguments[0].lower().endswith(TABLE_SUFFIXES))):
+        raise typer.BadParameter("Give a name and then recordings, or one table, or only --remove NAME.")
+    verifier = SpeakerVerifier.load(system, store)
+    if remove is not None:
+        verifier.remove(remove)
+        _say(f"Removed {remove}.")
+    elif not arguments:
+        write_table(pd.DataFrame(list(verifier.speakers().items()), columns=["speaker", "clips"]), None)
+    else:
+        counts = (
+            verifier.enroll_table(arguments[0]) if is_table else verifier.enroll(arguments[0], arguments[1:])
+        )
+        for name, count in counts.items():
+            _say(f"Enrolled {name}, who has {count} clip{'s' * (count != 1)}.")
+
+
+@app.command()
+def verify(name: str, clip: Recording, system: System, store: Store = None, as_json: Json = False) -> None:
+    """Decide whether a clip is NAME's. The exit status is 0 if it is accepted, and 3 if not."""
+    from speakergraph.speaker.verifier import SpeakerVerifier
+
+    decision = SpeakerVerifier.load(system, store).verify(name, clip)
+    _announce(decision, "accepted" if decision else "rejected", as_json)
+
+
+@app.command()
+def identify(clip: Recording, system: System, store: Store = None, as_json: Json = False) -> None:
+    """Name a clip's speaker. The exit status is 0 if they are enrolled, and 3 for nobody known."""
+    from speakergraph.speaker.verifier import SpeakerVerifier
+
+    decision = SpeakerVerifier.load(system, store).identify(clip)
+    _announce(decision, decision.speaker or "nobody known", as_json)
+
+
+@app.command()
+def score(
+    system: System,
+    enroll: Annotated[Path, typer.Option(help="A table with speaker and path.", show_default=False)],
+    probes: Annotated[Path, typer.Option(help="A table with path.", show_default=False)],
+    out: Out = None,
+    emotions: Annotated[
+        str, typer.Option(help="The probes' emotions, for E-Norm: none, true or predicted.")
+    ] = "none",
+    run: Run = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score every probe against every speaker of the enrolment table."""
+    from speakergraph.corpus.tables import write_table
+    from speakergraph.errors import InputError
+    from speakergraph.speaker.listing import read_listing
+    from speakergraph.speaker.settings import check_choice
+    from speakergraph.speaker.verifier import SpeakerVerifier
+
+    check_choice("choice of emotions", emotions, ["none", "true", "predicted"])
+    if run and emotions != "predicted":
+        raise typer.BadParameter("--run goes with --emotions predicted.")
+    options.protect([out], overwrite)
+    verifier, labels = SpeakerVerifier.load(system), None
+    if emotions != "none":
+        listing = read_listing(probes, needs_speakers=False)
+        labels = _labeller(run)(listing) if emotions == "predicted" else list(listing["emotion"])
+        if not any(labels):
+            raise InputError(
+                f"{probes} gives no emotion. Add a column called emotion, or use --emotions predicted."
+            )
+    write_table(verifier.score(enroll, probes, labels), out)
+
+
+@app.command()
+def embed(
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="INPUT...", help="A manifest, or audio and video files.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(help="A .npy, CSV, TSV or JSON Lines file.", show_default="stdout")
+    ] = None,
+    encoder: Annotated[
+        str, typer.Option(help="shipped, a model, or a system trained with ghostvlad.")
+    ] = "shipped",
+    overwrite: Overwrite = False,
+) -> None:
+    """Write one unit vector for each clip, in order; zeros for a clip with too little speech."""
+    import numpy as np
+    import pandas as pd
+
+    from speakergraph.corpus.tables import TABLE_SUFFIXES, write_table
+    from speakergraph.speaker.listing import read_listing
+    from speakergraph.speaker.verifier import SpeakerVerifier
+    from speakergraph.storage import atomic_file
+
+    options.protect([out], overwrite)
+    is_table = len(sources) == 1 and (sources[0].is_dir() or sources[0].suffix.lower() in TABLE_SUFFIXES)
+    listing = read_listing(sources[0] if is_table else pd.DataFrame({"path": sources}), needs_speakers=False)
+    vectors = SpeakerVerifier.embed(list(listing["clip"]), encoder)
+    if out and out.suffix == ".npy":
+        with atomic_file(out) as partial:
+            np.save(partial, vectors)
+    else:
+        write_table(listing[listing.attrs["identifying"]].join(pd.DataFrame(vectors).add_prefix("v")), out)
+
+
+@app.command()
+def compare(
+    source: Table,
+    out: Annotated[
+        Path, typer.Option(help="A new folder for results.json and report.html.", show_default=False)
+    ],
+    encoder: Annotated[str, typer.Option(help=_ENCODERS)] = "openai/whisper-base",
+    system: Annotated[Path | None, typer.Option(help="Test this trained system, and train nothing.")] = None,
+    predict_emotions: Annotated[
+        bool, typer.Option("--predict-emotions", help="Also test E-Norm on predicted emotions.")
+    ] = False,
+    run: Run = None,
+    seed: Seed = 0,
+) -> None:
+    """Train every system and test it: the paper's tables, EER, minDCF, other channels and DET curves."""
+    import json
+
+    from speakergraph.report.terminal import print_table
+    from speakergraph.report.verification import conditions_table, main_table, write_verification_report
+    from speakergraph.speaker.comparison import compare_systems
+    from speakergraph.speaker.verifier import SpeakerVerifier
+    from speakergraph.storage import atomic_folder
+
+    with atomic_folder(out) as partial:
+        comparison = compare_systems(
+            source,
+            encoder=encoder,
+            system=SpeakerVerifier.load(system) if system else None,
+            predict_emotions=_labeller(run) if predict_emotions or run else None,
+            seed=seed,
+        )
+        (partial / "results.json").write_text(
+            json.dumps(comparison.results, indent=1) + "\n", encoding="utf-8"
+        )
+        write_verification_report(comparison, partial / "report.html")
+    print_table(
+        f"{comparison.results['speakers']} test speakers, {comparison.results['trials']}",
+        main_table(comparison.results),
+    )
+    print_table("EER % in other conditions", conditions_table(comparison.results))
+    _say(f"Report: {out / 'report.html'}")
+
+
+def _labeller(run: Path | None) -> Any:
+    from speakergraph.emotion.recognizer import EmotionRecognizer
+
+    recognizer = EmotionRecognizer.load(run)
+
+    def label(listing: "pd.DataFrame") -> list[str]:
+        import pandas as pd
+
+        # Each probe is heard alone and with no name, since who speaks is the very question.
+        clips = [(str(clip.path), clip.start, clip.end) for clip in listing["clip"]]
+        probabilities = recognizer.probabilities(
+            pd.DataFrame(clips, columns=["path", "start", "end"]), alone=True
+        )
+        return [recognizer.emotions_[row.argmax()] if row.max() > 0 else "" for row in probabilities]
+
+    return label
+
+
+def _say(text: str) -> None:
+    from speakergraph.report.text import printable
+
+    typer.echo(printable(text))
+
+
+def _announce(decision: "Decision", answer: str, as_json: bool) -> None:
+    import json
+
+    if as_json:
+        typer.echo(json.dumps({"accepted": decision.accepted, **vars(decision)}))
+    else:
+        _say(
+            f"{answer} ({decision.note or f'score {decision.score:.2f}, threshold {decision.threshold:.2f}'})"
+        )
+    if not decision:
+        raise typer.Exit(NOT_ACCEPTED)

@@ -1,0 +1,1 @@
+"""Speaker verification, voice embeddings and the classical emotion classifiers."""

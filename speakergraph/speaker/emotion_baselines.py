@@ -1,0 +1,93 @@
+"""Emotion classifiers with no graph, built from the verifier's parts."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.svm import SVC
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
+from torch import Tensor
+
+from speakergraph.matmul import linear
+from speakergraph.speaker.mixture import TOP_GAUSSIANS, AdaptedModels, fit_on_clips, map_shifts
+
+MOST_SVM_CLIPS = 12_000
+
+
+class _FrameClassifier(BaseEstimator):
+    """Labels are ``[N]`` classes, or ``[N, C]`` of 0 and 1. Scores are ``[N, C]``, higher for likelier."""
+
+    def __init__(self, n_components: int, relevance: float, random_state: int) -> None:
+        self.n_components, self.relevance, self.random_state = n_components, relevance, random_state
+
+    def _fit_background(self, clips: Sequence[np.ndarray], y: np.ndarray) -> np.ndarray:
+        """Fit the UBM, and return which clips show which class, ``[N, C]``."""
+        check_consistent_length(clips, y)
+        y = np.asarray(y)
+        self.multi_label_ = y.ndim == 2
+        self.classes_ = np.arange(y.shape[1]) if self.multi_label_ else np.unique(y)
+        self.ubm_ = fit_on_clips(clips, self.n_components, self.random_state)
+        return y > 0 if self.multi_label_ else y[:, None] == self.classes_
+
+
+class GMMEmotionClassifier(_FrameClassifier):
+    """One MAP-adapted model for each emotion, scored against a model of the clips that lack it or the UBM."""
+
+    def __init__(self, n_components: int = 256, relevance: float = 16.0, random_state: int = 0) -> None:
+        super().__init__(n_components, relevance, random_state)
+
+    def fit(self, clips: Sequence[np.ndarray], y: np.ndarray) -> Self:
+        """Fit on clips of frames ``[T_i, D]``."""
+        shown = self._fit_background(clips, y)
+        members = torch.from_numpy(np.hstack([shown, ~shown]) if self.multi_label_ else shown)
+        sums = torch.zeros(members.shape[1], *self.ubm_.statistics(clips[0]).shape)
+        for frames, models in zip(clips, members, strict=True):
+            sums[models] += self.ubm_.statistics(frames)
+        self.models_ = AdaptedModels(self.ubm_, map_shifts(sums, self.relevance))
+        return self
+
+    def decision_function(self, clips: Sequence[np.ndarray]) -> np.ndarray:
+        check_is_fitted(self)
+        ratios = torch.stack(
+            [self.models_.likelihood_ratios(frames, TOP_GAUSSIANS) for frames in clips]
+        ).numpy()
+        return np.subtract(*np.hsplit(ratios, 2)) if self.multi_label_ else ratios
+
+
+class SupervectorSVMClassifier(_FrameClassifier):
+    """One class-balanced linear SVM for each emotion against the rest, on the supervector kernel."""
+
+    def __init__(self, n_components: int = 64, relevance: float = 16.0, random_state: int = 0) -> None:
+        super().__init__(n_components, relevance, random_state)
+
+    def _supervectors(self, clips: Sequence[np.ndarray]) -> Tensor:
+        return torch.stack(
+            [self.ubm_.supervectors(self.ubm_.statistics(frames), self.relevance) for frames in clips]
+        )
+
+    def fit(self, clips: Sequence[np.ndarray], y: np.ndarray) -> Self:
+        """Fit on clips of frames ``[T_i, D]``: on 12,000 at most, to bound the Gram matrix."""
+        shown = self._fit_background(clips, y)
+        rows = np.random.default_rng(self.random_state).permutation(len(clips))[:MOST_SVM_CLIPS]
+        vectors = self._supervectors([clips[row] for row in rows])
+        gram = linear(vectors, vectors).double().numpy()
+        penalty = 1 / max(gram.diagonal().mean(), 1e-12)
+        duals, self.intercept_ = (
+            np.zeros((shown.shape[1], len(rows)), np.float32),
+            np.where(shown[rows[0]], 1.0, -1.0),
+        )
+        for column, present in enumerate(shown[rows].T):
+            if present.any() and not present.all():
+                machine = SVC(C=penalty, kernel="precomputed", class_weight="balanced").fit(gram, present)
+                duals[column, machine.support_], self.intercept_[column] = (
+                    machine.dual_coef_[0],
+                    machine.intercept_[0],
+                )
+        self.coef_ = duals @ vectors.numpy()
+        return self
+
+    def decision_function(self, clips: Sequence[np.ndarray]) -> np.ndarray:
+        check_is_fitted(self)
+        return self._supervectors(clips).numpy() @ self.coef_.T + self.intercept_

@@ -1,0 +1,105 @@
+"""From audio to all that a system's scorers read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from speakergraph.corpus.limits import refuse
+from speakergraph.errors import InputError
+from speakergraph.features.audio import SAMPLE_RATE, Clip, check_span, decode, duration, is_silent
+from speakergraph.features.encoding import AudioEncoder, encode_clips
+from speakergraph.features.mfcc import MFCC
+from speakergraph.progress import tracked
+from speakergraph.speaker.channels import through_channel
+from speakergraph.speaker.settings import EMBEDDING
+from speakergraph.speaker.speech import LEAST_SPEECH_SECONDS, speech_only, speech_seconds
+from speakergraph.speaker.voice import VoiceEncoder
+from speakergraph.storage import StrPath
+
+Audio = StrPath | Clip | np.ndarray
+Features = dict[str, np.ndarray]
+TOO_LITTLE_SPEECH = f"under {LEAST_SPEECH_SECONDS} s of speech"
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    """Cuts a clip's pauses, and gives each view of its speech: MFCC ``[T, D]``, embeddings ``[rows, d]``.
+
+    A clip with too little speech has no features: it is None.
+
+    Args:
+        mfcc: Each view's extractor.
+        encoder: The speaker encoder, if any.
+        channel: A simulated channel to hear the clips through, if any.
+    """
+
+    mfcc: Mapping[str, MFCC]
+    encoder: AudioEncoder | None = None
+    channel: str | None = None
+
+    def features(self, clips: Sequence[np.ndarray]) -> list[Features | None]:
+        if self.channel:
+            clips = [through_channel(clip, self.channel) for clip in clips]
+        rows = [
+            row
+            for row, clip in enumerate(clips)
+            if not is_silent(clip) and speech_seconds(clip) >= LEAST_SPEECH_SECONDS
+        ]
+        speech = [speech_only(clips[row]) for row in rows]
+        views = {
+            view: [frames.astype(np.float16) for frames in mfcc(speech)] for view, mfcc in self.mfcc.items()
+        }
+        if self.encoder and speech:
+            embed = self.encoder.embed_speech if isinstance(self.encoder, VoiceEncoder) else self.encoder
+            views[EMBEDDING] = [np.atleast_2d(vectors) for vectors in embed(speech)]
+        found = {
+            row: {view: arrays[place] for view, arrays in views.items()} for place, row in enumerate(rows)
+        }
+        return [found.get(row) for row in range(len(clips))]
+
+    def hear(self, audio: Sequence[Audio]) -> list[Features | None]:
+        """The features of a few clips. Nothing goes in the cache, so a removed speaker leaves no trace."""
+        features, faults = [], []
+        for item in tracked(audio, "Listening") if len(audio) > 1 else audio:
+            try:
+                features += self.features([samples_of(item)])
+            except InputError as error:
+                faults.append(str(error))
+        refuse(faults)
+        return features
+
+    def hear_corpus(self, clips: Sequence[Clip]) -> Iterator[Features | None]:
+        """The features of many clips, by way of the cache. All files are checked before this returns."""
+        return (
+            (safetensors.numpy.load(packed[0].tobytes()) or None) if packed else None
+            for packed in encode_clips(clips, [self])
+        )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        views = {view: mfcc.settings for view, mfcc in self.mfcc.items()}
+        return {"speech": views, EMBEDDING: self.encoder and self.encoder.settings, "channel": self.channel}
+
+    def __call__(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Each clip's views packed in one array, which is what the cache holds."""
+        return [
+            np.frombuffer(safetensors.numpy.save(views or {}), np.uint8) for views in self.features(clips)
+        ]
+
+
+def samples_of(audio: Audio) -> np.ndarray:
+    """Decode a file, or check samples that are already mono at 16 kHz."""
+    if not isinstance(audio, np.ndarray):
+        clip = audio if isinstance(audio, Clip) else Clip(Path(audio))
+        check_span(clip, duration(clip))
+        return decode(clip)
+    if audio.ndim != 1 or audio.dtype.kind != "f" or not np.isfinite(audio).all():
+        raise InputError(
+            f"Samples must be finite mono floats at {SAMPLE_RATE} Hz, not {audio.dtype} of shape "
+            f"{audio.shape}. Convert them, or give the file."
+        )
+    return audio.astype(np.float32)

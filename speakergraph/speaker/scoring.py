@@ -1,0 +1,63 @@
+"""Enrolling and scoring whole tables of clips."""
+
+import logging
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from speakergraph.errors import InputError
+from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, Audio, Features, FrontEnd
+from speakergraph.speaker.panel import PROBES_AT_ONCE, Enrolment, Panel
+
+logger = logging.getLogger(__name__)
+
+# The score of a clip with too little speech. It is finite, so that any tool can rank it last.
+REFUSED = -1000.0
+
+
+def usable_clips(speaker: object, audio: Sequence[Audio], heard: Sequence[Features | None]) -> list[Features]:
+    """The features of a speaker's clips that hold speech. The others are named."""
+    names = [
+        f"clip {place}" if isinstance(clip, np.ndarray) else str(clip) for place, clip in enumerate(audio, 1)
+    ]
+    silent = [name for name, features in zip(names, heard, strict=True) if features is None]
+    if len(silent) == len(audio):
+        cause = f"there is {TOO_LITTLE_SPEECH} in {', '.join(silent[:3])}" if silent else "no clip was given"
+        raise InputError(f"{speaker!r} cannot be enrolled: {cause}. Give a recording of their speech.")
+    for name in silent:
+        logger.warning("Left out of the enrolment, with %s: %s", TOO_LITTLE_SPEECH, name)
+    return [features for features in heard if features is not None]
+
+
+def enrol_listing(panel: Panel, front_end: FrontEnd, listing: pd.DataFrame, by: Any) -> dict[Any, Enrolment]:
+    """One enrolment for each group of rows, in the order in which the groups first appear."""
+    if listing.empty:
+        raise InputError(
+            f"{listing.attrs['source']} has no row to enrol on. Its split column leaves them all out."
+        )
+    heard = listing.assign(features=list(front_end.hear_corpus(list(listing["clip"]))))
+    groups = {
+        key: usable_clips(key, list(rows["clip"]), list(rows["features"]))
+        for key, rows in heard.groupby(by, sort=False)
+    }
+    return dict(zip(groups, panel.enrol(list(groups.values())), strict=True))
+
+
+def score_listing(
+    panel: Panel,
+    front_end: FrontEnd,
+    enrolments: Sequence[Enrolment],
+    listing: pd.DataFrame,
+    emotions: Sequence[np.ndarray | None] = (None,),
+) -> np.ndarray:
+    """Like :meth:`Panel.scores`, with NaN for each probe that has too little speech."""
+    scores = np.full((len(emotions), len(panel.scorers), len(enrolments), len(listing)), np.nan, np.float32)
+    heard = front_end.hear_corpus(list(listing["clip"]))
+    usable = ((row, features) for row, features in enumerate(heard) if features is not None)
+    while chunk := dict(islice(usable, PROBES_AT_ONCE)):
+        labels = [None if given is None else given[list(chunk)].tolist() for given in emotions]
+        scores[..., list(chunk)] = panel.scores(enrolments, list(chunk.values()), labels)
+    return scores

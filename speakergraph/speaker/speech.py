@@ -1,0 +1,49 @@
+"""Speech detection. Pauses are cut because their noise identifies the room and not the voice."""
+
+import numpy as np
+
+from speakergraph.features.audio import SAMPLE_RATE
+
+BLOCK = SAMPLE_RATE // 50
+SPEECH_BINS = slice(4, 80)  # 200 to 4,000 Hz: above hum, and inside a telephone's band
+SMOOTHING_BLOCKS = 5
+QUIETEST_DB = -90.0
+LEAST_RISE_DB = 4.0
+SHARE_OF_RANGE = 0.2
+WIDEST_RANGE_DB = 50.0
+LEAST_SPEECH_SECONDS = 0.3
+LEVEL = 0.05
+
+
+def speech_blocks(samples: np.ndarray) -> np.ndarray:
+    """Return which 20 ms blocks rise above the clip's own noise floor. Steady sound has none."""
+    blocks = samples[: len(samples) // BLOCK * BLOCK].reshape(-1, BLOCK)
+    spectra = np.fft.rfft(blocks * np.hanning(BLOCK).astype(np.float32))[:, SPEECH_BINS]
+    power = (spectra.real**2 + spectra.imag**2).sum(1) / BLOCK**2
+    # Digital silence is left out of the floor, so that padding changes nothing.
+    is_speech = power > 10 ** (QUIETEST_DB / 10)
+    if is_speech.sum() < SMOOTHING_BLOCKS:
+        return np.zeros_like(is_speech)
+    padded = np.pad(power[is_speech], SMOOTHING_BLOCKS // 2, "reflect")
+    decibels = 10 * np.log10(np.convolve(padded, np.ones(SMOOTHING_BLOCKS), "valid"))
+    floor, peak = np.percentile(decibels, [10, 99])
+    floor = max(floor, peak - WIDEST_RANGE_DB)
+    is_speech[is_speech] = decibels > floor + max(LEAST_RISE_DB, SHARE_OF_RANGE * (peak - floor))
+    return is_speech
+
+
+def speech_seconds(samples: np.ndarray) -> float:
+    return float(speech_blocks(samples).sum()) * BLOCK / SAMPLE_RATE
+
+
+def speech_only(samples: np.ndarray) -> np.ndarray:
+    """Return the speech, joined up and brought to one level.
+
+    A clip with too little speech is kept whole, and repeated if it is short, so that any encoder can take it.
+    """
+    is_speech = speech_blocks(samples)
+    least = round(LEAST_SPEECH_SECONDS * SAMPLE_RATE)
+    if is_speech.sum() * BLOCK >= least:
+        samples = samples[: len(is_speech) * BLOCK].reshape(-1, BLOCK)[is_speech].ravel()
+    samples = np.resize(samples, max(len(samples), least))
+    return (samples - samples.mean()) * np.float32(LEVEL / max(samples.std(), 1e-8))
