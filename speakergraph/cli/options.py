@@ -65,5 +65,5 @@ def protect(paths: Iterable[Path | None], overwrite: bool) -> None:
     for path in filter(None, paths):
         if path.is_dir():
             raise InputError(f"{path} is a folder. Give the name of a file to write.")
-        if path.is_file() and not overwrite:
+        if path.is_file() and path.stat().st_size and not overwrite:
             raise InputError(f"{path} already exists. Choose another name, or give --overwrite.")

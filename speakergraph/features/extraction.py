@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Iterator, Mapping
 from itertools import repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,15 +14,16 @@ from speakergraph.corpus.manifest import Manifest
 from speakergraph.errors import InputError
 from speakergraph.features.encoding import AudioEncoder, encode_clips
 from speakergraph.features.faces import read_faces
-from speakergraph.features.logmel import LogMelEncoder
-from speakergraph.features.pretrained import DEFAULT_AUDIO_MODEL, DEFAULT_WINDOW, PretrainedEncoder
-from speakergraph.features.text import DEFAULT_TEXT_MODEL, TextEncoder
 from speakergraph.progress import tracked
 from speakergraph.storage import StrPath
+
+if TYPE_CHECKING:
+    from speakergraph.features.text import TextEncoder
 
 logger = logging.getLogger(__name__)
 
 COLUMN_OF = {"text": "text", "visual": "visual", "audio": "path"}
+FACE_STEP_SECONDS = 0.2
 MAX_TRANSCRIPT_CHARACTERS = 50_000
 
 
@@ -41,6 +42,10 @@ def make_audio_encoder(
             f"The run was trained on your own audio encoder, {dict(recorded)}. "
             "Pass that encoder to load_corpus, and give the run the corpus."
         )
+    # The encoders load torch, which a corpus of ready-made features should not wait for.
+    from speakergraph.features.logmel import LogMelEncoder
+    from speakergraph.features.pretrained import DEFAULT_AUDIO_MODEL, PretrainedEncoder
+
     settings = _settings(choice, recorded, DEFAULT_AUDIO_MODEL)
     return (
         LogMelEncoder(**_without(settings, "name"))
@@ -49,8 +54,10 @@ def make_audio_encoder(
     )
 
 
-def make_text_encoder(choice: str | None, recorded: Mapping[str, Any] | None = None) -> TextEncoder:
+def make_text_encoder(choice: str | None, recorded: Mapping[str, Any] | None = None) -> "TextEncoder":
     """Like :func:`make_audio_encoder`, for transcripts."""
+    from speakergraph.features.text import DEFAULT_TEXT_MODEL, TextEncoder
+
     return TextEncoder(**_settings(choice, recorded, DEFAULT_TEXT_MODEL))
 
 
@@ -173,7 +180,7 @@ def _step_count(modalities: dict[str, np.ndarray | None], face_seconds: float | 
             return len(frames)
     faces = modalities["visual"]
     return (
-        max(1, min(round(face_seconds / DEFAULT_WINDOW), len(faces)))
+        max(1, min(round(face_seconds / FACE_STEP_SECONDS), len(faces)))
         if face_seconds and faces is not None
         else None
     )
