@@ -78,9 +78,9 @@ def open_sdk(
     reader = _Reader(used, feature_sets, tally, checks_times=bool(labels) or not sequences["labels"].aligned)
     reader.check(table)
     ids, spans = table["id"].to_numpy(), table[["start", "end"]].to_numpy()
-    names = table["video_id"].to_numpy()
-    groups = np.split(np.arange(len(table)), np.flatnonzero(names[1:] != names[:-1]) + 1)
-    videos = (partial(reader.video, names[rows[0]], ids[rows], spans[rows]) for rows in groups)
+    video_of = table["video_id"].to_numpy()
+    groups = np.split(np.arange(len(table)), np.flatnonzero(video_of[1:] != video_of[:-1]) + 1)
+    videos = (partial(reader.video, video_of[rows[0]], ids[rows], spans[rows]) for rows in groups)
     widths = {modality: feature_width(used[name].width) for modality, name in feature_sets.items()}
     return Source(table, feature_sets, widths, "words" in used, _in_threads(videos, stack))
 
@@ -106,11 +106,12 @@ class _Reader:
     def check(self, table: pd.DataFrame) -> None:
         """Say, before the long work, what the files do not have in common."""
         keys = set(table["id" if self.reference.aligned else "video_id"])
-        if not keys & self.reference.keys:
-            raise InputError(
-                f"{self.reference.path} has none of the labelled ids, such as {min(keys)}; it has "
-                f"{some(sorted(self.reference.keys), 3) or 'no entries'}. The files must be of one corpus."
-            )
+        for sequence in self.sequences.values():
+            if not keys & sequence.widths.keys():
+                raise InputError(
+                    f"{sequence.path} has none of the labelled ids, such as {min(keys)}; it has "
+                    f"{some(sequence.widths, 3)}. The files must be of one corpus."
+                )
         for key in self.reference.keys - keys:
             self.tally.add("Entries without labels, left out", key)
         for name in self.feature_sets.values():

@@ -16,6 +16,7 @@ from speakergraph.corpus.mosei.labels import match_labels, named_scores, read_la
 from speakergraph.corpus.mosei.sentences import EMOTIONS
 from speakergraph.corpus.mosei.unpickling import load_pickle
 from speakergraph.errors import InputError
+from tests.corpus.mosei.encoders import WordLengths
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +116,22 @@ def test_unaligned_mmsa_frames_are_pooled_up_to_their_lengths(changed, files, fr
             part[key], part[f"{key}_lengths"] = frames, list(3 * counts)
 
     assert_agrees(read_mosei(changed("mmsa", unalign), labels=files["table"]), from_csd)
+
+
+def test_unaligned_mult_frames_are_pooled_to_the_words(changed, files, from_csd):
+    def unalign(part):
+        part.update({key: np.repeat(part[key], 4, axis=1) for key in ("vision", "audio")})
+
+    assert_agrees(read_mosei(changed("mult", unalign), labels=files["table"]), from_csd)
+
+
+def test_only_mmsa_has_transcripts_for_a_text_encoder(files):
+    options = {"labels": files["table"], "text_encoder": WordLengths, "prefer_words": True}
+    corpus = read_mosei(files["mmsa"], **options)
+    first = pd.read_csv(files["table"])["text"][0]
+    assert list(corpus.steps("text", 0)[:, 0]) == [len(word) for word in first.split()]
+    with pytest.raises(InputError, match="has no transcripts"):
+        read_mosei(files["mult"], **options)
 
 
 def test_mmsa_rows_are_never_guessed(changed, files, from_csd, log):

@@ -11,6 +11,7 @@ from speakergraph.corpus.mosei import is_mosei, read_mosei
 from speakergraph.corpus.mosei.generated import FILES, generate_sdk_folder
 from speakergraph.corpus.mosei.sequences import _read_rows
 from speakergraph.errors import InputError
+from tests.corpus.mosei.encoders import WordLengths
 
 VIDEO = "100000"
 
@@ -36,13 +37,6 @@ def assert_same(corpus, clean, modalities=("text", "visual", "audio")):
     np.testing.assert_array_equal(corpus.lengths, clean.lengths)
     for modality in modalities:
         np.testing.assert_allclose(corpus.features[modality], clean.features[modality], atol=1e-5)
-
-
-class WordLengths:
-    settings = {"name": "lengths"}  # noqa: RUF012
-
-    def __call__(self, texts):
-        return [np.array([[len(word)] for word in text.split()], np.float32) for text in texts]
 
 
 def test_a_folder_becomes_a_stored_corpus_with_ids_as_text(clean_folder, clean, tmp_path, log):
@@ -250,8 +244,9 @@ def test_real_sentiment_only_files_say_what_is_missing(shared_data):
         read_mosei(shared_data / "mosei" / "mosi")
 
 
-def test_files_of_two_corpora_are_refused(folder, shared_data):
-    shutil.copy(shared_data / "mosei" / "alignment" / FILES["words"], folder)
+@pytest.mark.parametrize("root", ["words", "COVAREP"])
+def test_files_of_two_corpora_are_refused(folder, shared_data, root):
+    shutil.copy(shared_data / "mosei" / "alignment" / FILES[root], folder)
     with pytest.raises(InputError, match="none of the labelled ids"):
         read_mosei(folder)
 
