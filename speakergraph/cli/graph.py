@@ -16,6 +16,7 @@ def graph(
         int | None,
         typer.Option(min=0, help="How many utterances each listens to.", show_default="as in training"),
     ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out if it exists.")] = False,
     audio_encoder: options.AudioEncoderOption = None,
     text_encoder: options.TextEncoderOption = None,
     labels: options.LabelsOption = None,
@@ -25,6 +26,7 @@ def graph(
     """Write the graph of who listens to whom as GraphML, and print its statistics."""
     if not out.name.lower().endswith((".graphml", ".graphml.gz")):
         raise InputError(f"{out} is not the name of a GraphML file. End it in .graphml or .graphml.gz.")
+    options.protect([out], overwrite)
 
     from speakergraph.emotion.graphs import corpus_graph
     from speakergraph.emotion.inputs import load_corpus

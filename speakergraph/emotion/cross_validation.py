@@ -15,7 +15,7 @@ from speakergraph.emotion import experiment
 from speakergraph.emotion.graphs import speaker_numbers, split_corpus
 from speakergraph.emotion.inputs import Source, load_corpus
 from speakergraph.emotion.recognizer import EmotionRecognizer
-from speakergraph.emotion.settings import choose_settings
+from speakergraph.emotion.settings import choose_settings, not_applicable
 from speakergraph.errors import InputError
 from speakergraph.metrics.emotion import emotion_metrics
 from speakergraph.storage import StrPath
@@ -60,6 +60,8 @@ def cross_validate(
     """
     chosen = choose_settings(model, preset, settings)
     corpus = load_corpus(inputs)
+    if reason := not_applicable(model, corpus):
+        raise InputError(f"{model} cannot be trained on {corpus.source}: {reason}.")
     part_of = speaker_parts(corpus, parts)
     count = int(part_of.max())
     # Drawn before any training, so that an emotion which only one part shows is named at once.

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,11 @@ def claimed(folder: Path, kind: str, corpus: Corpus, settings: Mapping[str, Any]
             f"Another command is working in {folder}. Wait for it, or choose another name."
         ) from None
     with lock:
-        identity = {"data": _digest(corpus), **json.loads(json.dumps(settings))}
+        identity = {
+            "data": _digest(corpus),
+            "release": version("speakergraph"),
+            **json.loads(json.dumps(settings)),
+        }
         if not (folder / f"{kind}.json").exists():
             storage.write_settings(folder, kind, VERSION, identity)
         held = storage.read_settings(folder, kind, VERSION)

@@ -73,10 +73,8 @@ def _draw_recording(axes: Axes, rows: pd.DataFrame, emotions: list[str]) -> None
         axes.axvspan(start[row], end[row], fill=False, hatch="///", edgecolor="#b8c0c8", linewidth=0)
     axes.set_yticks(np.arange(len(emotions))[::-1] + _LANE / 2, [printable(name)[:30] for name in emotions])
     axes.set(xlim=(0, end.max()), ylim=(0, len(emotions)), xlabel=_KEY)
-    minutes = end.max() > 240
-    ticks = MaxNLocator(10, integer=True).tick_values(0, end.max() / (60 if minutes else 1)) * (
-        60 if minutes else 1
-    )
+    unit = 60 if end.max() > 240 else 1
+    ticks = unit * np.asarray(MaxNLocator(10, integer=True).tick_values(0, end.max() / unit))
     ticks = ticks[(ticks >= 0) & (ticks <= end.max())]
     axes.set_xticks(ticks, [f"{seconds // 60:.0f}:{seconds % 60:02.0f}" for seconds in ticks])
     axes.tick_params(axis="y", length=0)

@@ -74,7 +74,7 @@ def test_one_unlabelled_utterance_has_no_shares(corpus):
 def test_the_command_writes_the_graph_and_spares_other_files(corpus, tmp_path, capsys):
     corpus.select(corpus.lengths > 0).save(tmp_path / "corpus")
     (tmp_path / "manifest.csv").write_text("mine")
-    for out, status in (("graph.graphml", 0), ("manifest.csv", 1)):
+    for out, status in (("graph.graphml", 0), ("graph.graphml", 1), ("manifest.csv", 1)):
         with pytest.raises(SystemExit, match=str(status)):
             main(["graph", str(tmp_path / "corpus"), "--out", str(tmp_path / out), "--k", "1"])
     assert max(degree for _, degree in nx.read_graphml(tmp_path / "graph.graphml").in_degree) == 1
