@@ -61,7 +61,7 @@ class Page:
         )
 
     @contextmanager
-    def figure(self, caption: str, width: float = 9, height: float = 3.6) -> Iterator[Figure]:
+    def figure(self, caption: str, width: float = 10, height: float = 3.6) -> Iterator[Figure]:
         """Yield an empty matplotlib figure, sized in inches, and add what was drawn on it."""
         svg = io.StringIO()
         with drawing(width, height) as figure:
