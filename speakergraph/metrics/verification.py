@@ -92,7 +92,7 @@ def verification_metrics(
         if weights[ranking.is_target].any() and weights[~ranking.is_target].any():
             curve = ranking.curve(weights)
             draws.append((equal_error_rate(curve), min_dcf(curve)))
-    result = {}
+    result: dict[str, float] = {}
     for name, values in zip(("eer", "min_dcf"), np.array(draws).T, strict=True):
         low, high = np.percentile(values, [2.5, 97.5])
         result |= {name: float(values[0]), f"{name}_low": float(low), f"{name}_high": float(high)}

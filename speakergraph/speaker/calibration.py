@@ -16,7 +16,8 @@ from speakergraph.speaker.svm import fusion_weights
 logger = logging.getLogger(__name__)
 
 FOLDS = 4
-FEWEST_IN_FOLD = 3
+# Impostor pairs grow as the square of a fold, so few speakers get few, larger folds.
+FEWEST_IN_FOLD, WANTED_IN_FOLD = 3, 8
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Trials:
 
 def speaker_folds(speakers: np.ndarray, seed: int) -> list[np.ndarray]:
     names = np.random.default_rng(seed).permutation(np.unique(speakers))
-    return np.array_split(names, min(FOLDS, len(names) // FEWEST_IN_FOLD))
+    return np.array_split(names, int(np.clip(len(names) // WANTED_IN_FOLD, 2, FOLDS)))
 
 
 def held_out_trials(

@@ -13,7 +13,7 @@ RANDOM_CHANNEL = "random channel"
 TEST_CHANNELS = ("300-3400 Hz", "8 kHz", "noise at 15 dB")
 
 
-def random_channels(waves: Tensor, generator: torch.Generator) -> Tensor:
+def random_channels(waves: Tensor, generator: torch.Generator, echo_share: float = 0.0) -> Tensor:
     """Give each of ``[N, samples]`` a random tone curve, and at random an echo, a narrower band and noise."""
 
     def uniform(low: float, high: float) -> Tensor:
@@ -28,7 +28,7 @@ def random_channels(waves: Tensor, generator: torch.Generator) -> Tensor:
     seconds = torch.arange(min(size, ECHO_SAMPLES), device=waves.device) / SAMPLE_RATE
     echo = torch.randn(len(waves), len(seconds), generator=generator, device=waves.device)
     echo *= 1e-3 ** (seconds / uniform(0.05, 0.5))
-    echo *= uniform(0.1, 1) * (uniform(0, 1) < 0.4) / echo.norm(dim=1, keepdim=True)
+    echo *= uniform(0.1, 1) * (uniform(0, 1) < echo_share) / echo.norm(dim=1, keepdim=True)
     heard = torch.fft.rfft(waves, size) * gain * (1 + torch.fft.rfft(echo, size))
     noise = torch.randn(heard.shape, generator=generator, device=waves.device, dtype=heard.dtype)
     noise = noise * (hertz + 50) ** -uniform(-0.2, 1).clamp(min=0)
@@ -48,7 +48,7 @@ def through_channel(samples: np.ndarray, channel: str) -> np.ndarray:
     generator = torch.Generator().manual_seed(zlib.crc32(samples.tobytes()))
     wave = torch.tensor(samples)
     if channel == RANDOM_CHANNEL:
-        return random_channels(wave[None], generator)[0].numpy()
+        return random_channels(wave[None], generator, echo_share=0.4)[0].numpy()
     if channel == "noise at 15 dB":
         return (wave + torch.randn(len(wave), generator=generator) * samples.std() * 10 ** (-15 / 20)).numpy()
     size = 1 << len(wave).bit_length()

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from speakergraph.graph.knn import nearest_neighbours
 
-SAME_VOICE = 0.3
+SAME_VOICE = 0.25
 CANDIDATES = 16
 PAIRS_AT_ONCE = 1 << 13
 

@@ -71,6 +71,7 @@ def compare_systems(
         names = np.random.default_rng(seed).permutation(np.unique(listing["speaker"][used]))
         drawn = listing["speaker"].isin(names if system else names[: len(names) // 3])
         listing.loc[used & drawn, "split"] = "test"
+    FrontEnd({}).check(list(listing["clip"][used]))
     trials = _Trials(listing[listing["split"] == "test"], predict_emotions)
     panels = (
         [(system.panel_, system.front_end_, {f"{system.method} ({system.preset})": system.calibration_})]

@@ -72,7 +72,7 @@ class EnrolmentStore:
         """Every enrolment, in the order of the names."""
         if self.folder is None:
             return dict(sorted(self._in_memory.items()))
-        found = {}
+        found: dict[str, Enrolment] = {}
         for path in self.folder.glob("[0-9a-f]*.safetensors"):
             try:
                 found.update([self._read(path)])

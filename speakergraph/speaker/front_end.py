@@ -79,6 +79,10 @@ class FrontEnd:
             for packed in encode_clips(clips, [self])
         )
 
+    def check(self, clips: Sequence[Clip]) -> None:
+        """List every missing or unreadable file now, ahead of long work."""
+        encode_clips(clips, [self])
+
     @property
     def settings(self) -> dict[str, Any]:
         views = {view: mfcc.settings for view, mfcc in self.mfcc.items()}

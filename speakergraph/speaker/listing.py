@@ -25,10 +25,9 @@ def read_listing(source: Source, needs_speakers: bool = True) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
         given, manifest = source, manifest_from_table(source, ".", "the table")
     elif Path(source).is_dir() and not (Path(source) / "manifest.csv").is_file():
-        given = read_recipe(Path(source))
-        if given is None:
+        if (recipe := read_recipe(Path(source))) is None:
             raise InputError(f"{source} has no manifest.csv. Give a table with the columns path and speaker.")
-        manifest = manifest_from_table(given, source, str(source))
+        given, manifest = recipe, manifest_from_table(recipe, source, str(source))
     else:
         path = Path(source) / "manifest.csv" if Path(source).is_dir() else source
         given, manifest = read_table(path), read_manifest(path)
@@ -47,7 +46,7 @@ def read_listing(source: Source, needs_speakers: bool = True) -> pd.DataFrame:
     labels = manifest.y if manifest.y is not None and manifest.y.ndim == 1 else np.full(len(table), -1)
     roles = given.rename(columns=column_name).get("role")
     table = table.assign(
-        clip=manifest.clips,
+        clip=np.array(manifest.clips, object),
         emotion=np.array([*manifest.emotions, ""])[labels],
         role="" if roles is None else roles.astype(str).str.strip().str.casefold().to_numpy(),
     )

@@ -37,7 +37,7 @@ class NetworkTraining:
     epochs: int = 100
     batch_size: int = 250
     learning_rate: float = 4e-3
-    weight_decay: float = 0.1
+    weight_decay: float = 0.5
     speeds: tuple[float, ...] = (0.8, 0.9, 1.0, 1.1, 1.2)
     degraded_share: float = 0.5
 

@@ -38,7 +38,7 @@ def enrol_listing(panel: Panel, front_end: FrontEnd, listing: pd.DataFrame, by: 
         raise InputError(
             f"{listing.attrs['source']} has no row to enrol on. Its split column leaves them all out."
         )
-    heard = listing.assign(features=list(front_end.hear_corpus(list(listing["clip"]))))
+    heard = listing.assign(features=np.fromiter(front_end.hear_corpus(list(listing["clip"])), object))
     groups = {
         key: usable_clips(key, list(rows["clip"]), list(rows["features"]))
         for key, rows in heard.groupby(by, sort=False)

@@ -313,6 +313,7 @@ class SpeakerVerifier:
         if unknown := sorted(set(() if emotions is None else emotions) - {"", *self.panel_.emotions}):
             logger.warning("E-Norm has no cohort for %s, and uses Z-norm for those probes.", some(unknown))
         labels = None if emotions is None else np.array(emotions, str)
+        self.front_end_.check([*enrolled["clip"], *listing["clip"]])
         enrolments = enrol_listing(self.panel_, self.front_end_, enrolled, enrolled["speaker"])
         scores = score_listing(self.panel_, self.front_end_, list(enrolments.values()), listing, [labels])
         fused = self._fuse(scores[0]).ravel()
