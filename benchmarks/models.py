@@ -13,7 +13,13 @@ from benchmarks.timing import Row, against_peer, race
 from benchmarks.workloads import LONGEST, PAPER_HIDDEN, PAPER_WIDTHS, mosei_like_lengths, padded_batch
 from speakergraph.matmul import linear
 
-TWINS = {"SaGMN": "MFN", "MFN": "MFN", "GraphMFN": "Graph_MFN"}
+PAPER_MEMORY = {"graph_channels": 256, "memory_channels": 128, "head_channels": (128, 64)}
+CONTESTS = {
+    "SaGMN": (sg.SaGMN, "MFN"),
+    "SaGMN with the paper's memory sizes": (partial(sg.SaGMN, **PAPER_MEMORY), "MFN"),
+    "MFN": (sg.MFN, "MFN"),
+    "GraphMFN": (sg.GraphMFN, "Graph_MFN"),
+}
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -61,11 +67,12 @@ def run(quick: bool) -> list[Row]:
     rows = []
     for shape, lengths in shapes.items():
         batches = [(padded, data.to(DEVICE)) for padded, data in map(padded_batch, lengths)]
-        for name in TWINS if shape != "no padding" else ["SaGMN"]:
-            model = getattr(sg, name)(PAPER_WIDTHS, 6, PAPER_HIDDEN).to(DEVICE)
+        for name in CONTESTS if shape != "no padding" else ["SaGMN"]:
+            build, peer = CONTESTS[name]
+            model = build(PAPER_WIDTHS, 6, PAPER_HIDDEN).to(DEVICE)
             ours = steps(model, lambda model, data: model(data), [(data, data.y) for _, data in batches])
             theirs = steps(
-                mmsa_model(TWINS[name], PAPER_WIDTHS, PAPER_HIDDEN, 6, DEVICE),
+                mmsa_model(peer, PAPER_WIDTHS, PAPER_HIDDEN, 6, DEVICE),
                 lambda model, padded: model(*padded)["M"],
                 [([x.to(DEVICE) for x in padded.values()], data.y) for padded, data in batches],
             )
@@ -81,9 +88,7 @@ def run(quick: bool) -> list[Row]:
                 "inference": operations,
             }.items():
                 seconds = race({"ours": ours[task], "peer": theirs[task]}, rounds, warm_up=count)
-                row = against_peer(
-                    f"{name} {task}, {shape}, {DEVICE}", f"MMSA {TWINS[name]}", *seconds.values()
-                )
+                row = against_peer(f"{name} {task}, {shape}, {DEVICE}", f"MMSA {peer}", *seconds.values())
                 rows.append(
                     row | {"share_of_matrix_rate": work / seconds["ours"] / peak, "matrix_gflops": peak / 1e9}
                 )

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 # Below this many multiply-adds, oneDNN's set-up costs more than it saves.
 SMALLEST_ONEDNN_PRODUCT = 1 << 20
+LARGEST_UNROUNDED_ROWS = 64
 HAS_ONEDNN = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -30,21 +31,38 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     )
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    # oneDNN falls back on a very slow reference kernel for operands with gaps between their rows.
-    if not _suits_onednn(x, weight):
-        return functional.linear(x, weight, bias)
+def _row_unit(rows: int) -> int:
+    """oneDNN compiles a kernel for each new shape, in about a millisecond, and batches of packed steps never
+    repeat theirs. So row counts go in units of at most a sixteenth, whose kernels stay in its cache."""
+    return 1 << rows.bit_length() - 5 if rows > LARGEST_UNROUNDED_ROWS else 1
+
+
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    # It falls back on a very slow reference kernel for a weight with gaps between its rows.
     if not weight.mT.is_contiguous():
         weight = weight.contiguous()
     return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
 
 
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if not _suits_onednn(x, weight):
+        return functional.linear(x, weight, bias)
+    rows = x.reshape(-1, x.shape[-1])
+    if spare := -len(rows) % _row_unit(len(rows)):
+        rows = torch.cat([rows, rows.new_zeros(spare, rows.shape[1])])
+    # Shrunk rather than sliced, since autograd forbids changing a custom function's view in place.
+    return _onednn(rows, weight, bias).resize_(*x.shape[:-1], len(weight))
+
+
 def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     """Return ``grad.T @ x``, for ``grad`` of shape ``[rows, out]`` and ``x`` of ``[rows, in]``."""
+    if not _suits_onednn(grad, x.T):
+        return grad.T @ x
+    whole = len(x) - len(x) % _row_unit(len(x))
     # The left operand is copied to transpose it, so the narrower one goes there.
-    if grad.shape[1] <= 2 * x.shape[1]:
-        return _product(grad.T, x.T)
-    return _product(x.T, grad.T).T
+    left, right = (grad, x) if grad.shape[1] <= 2 * x.shape[1] else (x, grad)
+    product = _onednn(left[:whole].T, right[:whole].T).addmm_(left[whole:].T, right[whole:])
+    return product if left is grad else product.T
 
 
 class _Linear(torch.autograd.Function):
@@ -79,7 +97,7 @@ def accumulator(weight: Tensor) -> Callable[[Tensor, Tensor], object]:
 
     def add(total: Tensor, x: Tensor) -> Tensor:
         if _suits_onednn(x, weight):
-            return total.add_(_product(x, weight))
+            return total.add_(_onednn(x, weight))
         return total.addmm_(x, transposed)
 
     return add

@@ -83,11 +83,7 @@ def predict(
     from speakergraph.emotion.recognizer import EmotionRecognizer
     from speakergraph.errors import InputError
 
-    for path in filter(None, (out, neighbours, plot)):
-        if path.is_file() and path.stat().st_size and not overwrite:
-            raise InputError(
-                f"{path} already exists, and was left as it is. Choose another name, or give --overwrite."
-            )
+    options.protect([out, neighbours, plot], overwrite)
     if alone and neighbours:
         raise InputError("With --alone there are no neighbours to write. Give one of the two.")
     recognizer = EmotionRecognizer.load(run, device)

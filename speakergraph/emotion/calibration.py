@@ -1,7 +1,15 @@
-"""The few parameters that are fitted on valid speakers: the speaker gate, calibration and thresholds."""
+"""The few parameters that are fitted on valid speakers: the blend, the speaker gate and calibration.
+
+The trained models are nearly always right on their own speakers, so only unseen ones show how far to trust
+them or their neighbours.
+"""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+from torch_geometric.utils import scatter
 
 from speakergraph.emotion.conditions import rehearsal_graphs
 from speakergraph.emotion.graphs import Utterances
@@ -12,55 +20,105 @@ from speakergraph.graph.data import UtteranceGraph
 
 # How many nats of valid loss it takes to move a parameter one unit from where it starts.
 PRIOR_STRENGTH = {
-    "gate.variety": 0.02,
-    "gate.readings": 2.0,
+    "linear_path.blend": 10.0,
+    "gate.variety": 0.1,
+    "gate.readings": 6.0,
     "gate.centre": 50.0,
     "log_scale": 1.0,
     "offset": 0.1,
 }
+# The weight on the squared loss by which any kind of company does worse than being alone.
+HARM_PENALTY = 5.0
+# Speakers of one mood are staged, so gains on them count for little. Else the gate would learn to smooth.
+STAGED_REWARD = 0.15
+MULTI_LABEL_READING = (0.0, 0.3, 0.8, 0.0)
 CENTRE_SAMPLE = 2000
 
 
 def calibrate(network: Network, train: UtteranceGraph, valid: Utterances, settings: Settings) -> None:
-    """Fit the gate and the calibration together, by the log loss on valid in many kinds of company.
+    """Fit all that follows the trained models.
 
-    The trained models are nearly always right on their own speakers, so only unseen ones show how far
-    neighbours help. One-of-many probabilities treat the classes as equally likely beforehand, so that the
-    most probable class is the best choice for UAR. Multi-label ones follow each emotion's real rate, which
-    makes that rate the best threshold.
+    One-of-many probabilities treat the classes as equally likely beforehand, so that the most probable
+    class is the best choice for UAR. Multi-label ones follow each emotion's real rate, which makes that
+    rate the best threshold.
     """
+    y = valid.nodes.y.to(network.offset.device)
+    loss, whole = BalancedLoss(y, len(network.offset), network.multi_label), valid.graph(settings)
+    targets, reading = loss.targets(y), next(network.read([whole]))
+    if (path := network.linear_path) is not None:
+        path.fit(train, whole, network.standardize)
+        both = (
+            reading.logits if reading.alone is None else reading.alone,
+            path.logits(whole, network.standardize),
+        )
+        _minimise(lambda: loss(path(*both), targets).sum(), {"linear_path.blend": path.blend})
     fitted = {"log_scale": network.log_scale}
-    graphs = [valid.graph(settings)]
     if network.multi_label or settings.model_per_emotion:
         fitted["offset"] = network.offset
-    if network.gate is not None:
-        network.gate.centre.data.copy_(_typical_logits(network, train))
-        fitted |= dict(network.gate.named_parameters("gate"))
-        graphs = list(rehearsal_graphs(valid, settings))
-    fields = zip(*network.read(graphs), strict=True)
-    reading = Reading(*(None if parts[0] is None else torch.cat(parts) for parts in fields))
-    y = torch.cat([valid.nodes.y] * len(graphs)).to(network.offset.device)
-    loss = BalancedLoss(y, len(network.offset), network.multi_label)
-    targets = loss.targets(y)
     if network.multi_label:
-        targets *= len(network.offset) / loss.weights
-    start = {name: parameter.detach().clone() for name, parameter in fitted.items()}
-    optimizer = torch.optim.LBFGS(
-        fitted.values(), max_iter=80, history_size=20, line_search_fn="strong_wolfe"
-    )
+        targets = targets * len(network.offset) / loss.weights
+        network.thresholds.copy_((y.nansum(0) + 0.5) / ((~y.isnan()).sum(0) + 1))
+    if network.gate is None:
+        reading = next(network.read([whole]))
+        _minimise(lambda: loss(network(reading), targets).sum(), fitted)
+    else:
+        network.gate.centre.data.copy_(_typical_logits(network, train))
+        if network.multi_label:
+            # The usual start takes a speaker's mean off, which is shown to be safe only for one of many.
+            network.gate.readings.data.copy_(torch.tensor(MULTI_LABEL_READING))
+        objective = _gate_objective(network, *rehearsal_graphs(valid, settings), loss, targets)
+        _minimise(objective, fitted | dict(network.gate.named_parameters("gate")))
+
+
+def _gate_objective(
+    network: Network,
+    natural: list[UtteranceGraph],
+    staged: list[UtteranceGraph],
+    loss: BalancedLoss,
+    targets: Tensor,
+) -> Callable[[], Tensor]:
+    """The loss over all kinds of company, plus a penalty on each in which neighbours do harm."""
+    graphs, count, device = natural + staged, len(targets), targets.device
+    readings = list(network.read(graphs))
+    reading = Reading(*map(torch.cat, zip(*readings, strict=True)))  # type: ignore[arg-type]
+    targets = targets.repeat(len(graphs), 1, 1)
+    rewards = torch.tensor([1.0] * len(natural) + [STAGED_REWARD] * len(staged), device=device)
+    rewards = (rewards / rewards.sum()).repeat_interleave(count)
+    company = 2 * torch.arange(len(graphs), device=device).repeat_interleave(count)
+    if staged:
+        # Counted apart, or the gate would learn to talk a calm speaker's one outburst down to calm.
+        company[len(natural) * count :] += torch.cat(list(map(_is_exception, staged))).to(company)
 
     def objective() -> Tensor:
+        losses = loss(network(reading), targets)
+        harm = scatter(losses - loss(network.calibrated(reading.alone), targets), company, reduce="mean")
+        return losses @ rewards + count * HARM_PENALTY * harm.relu().square().sum()
+
+    return objective
+
+
+def _minimise(loss: Callable[[], Tensor], fitted: dict[str, torch.nn.Parameter]) -> None:
+    """Minimise a loss, summed over valid utterances, plus each parameter's distance from its start."""
+    start = {name: parameter.detach().clone() for name, parameter in fitted.items()}
+    optimizer = torch.optim.LBFGS(
+        fitted.values(), max_iter=100, tolerance_change=1e-4, line_search_fn="strong_wolfe"
+    )
+
+    def closure() -> Tensor:
         optimizer.zero_grad()
-        prior = sum(PRIOR_STRENGTH[name] * (fitted[name] - start[name]).square().sum() for name in fitted)
-        total = loss(network(reading), targets) + prior / len(valid.speaker)
+        total = loss() + sum(
+            PRIOR_STRENGTH[name] * (fitted[name] - start[name]).square().sum() for name in fitted
+        )
         total.backward(inputs=list(fitted.values()))
         return total
 
-    with torch.enable_grad():
-        optimizer.step(objective)
-    if network.multi_label:
-        labels = valid.nodes.y
-        network.thresholds.copy_((labels.nansum(0) + 0.5) / ((~labels.isnan()).sum(0) + 1))
+    optimizer.step(closure)
+
+
+def _is_exception(data: UtteranceGraph) -> Tensor:
+    """Whether most of each utterance's speaker shows one emotion, and the utterance another."""
+    counts = scatter(functional.one_hot(data.y), data.speaker)[data.speaker]
+    return (2 * counts.amax(1) > counts.sum(1)) & (counts.argmax(1) != data.y)
 
 
 def _typical_logits(network: Network, train: UtteranceGraph) -> Tensor:

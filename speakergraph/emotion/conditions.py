@@ -1,6 +1,6 @@
 """The company in which an utterance may be predicted. A graph that helps in one can harm in another."""
 
-from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -25,18 +25,23 @@ def evaluation_graphs(utterances: Utterances, settings: Settings) -> dict[str, U
     return graphs
 
 
-def rehearsal_graphs(utterances: Utterances, settings: Settings) -> Iterator[UtteranceGraph]:
-    """Neighbourhoods of many sizes and make-ups, on which the speaker gate learns when to trust them."""
-    dealer = _Dealer(utterances, settings.seed + 1)
-    yield from [utterances.graph(settings)] * 4
-    yield utterances.alone(settings)
-    calls = [dealer.at_random(count) for count in (2, 3, 5, 7, 10, 20)]
-    if utterances.nodes.y.dim() == 1:
-        mostly_one = np.where(dealer.at_random(3) == 0, dealer.at_random(dealer.kinds), dealer.by_emotion())
-        calls += [dealer.by_emotion(), 3 * dealer.by_emotion() + dealer.at_random(3), mostly_one]
-        calls += [dealer.by_emotion() // 2, dealer.by_emotion() // 2 * 2 + dealer.at_random(2)]
-    for call in calls:
-        yield utterances.graph(settings, call)
+def rehearsal_graphs(
+    utterances: Utterances, settings: Settings
+) -> tuple[list[UtteranceGraph], list[UtteranceGraph]]:
+    """The company in which the speaker gate learns when to trust neighbours.
+
+    Returns:
+        Graphs of random shares of each speaker, and graphs staged so that one or two emotions prevail.
+    """
+    dealer, graph = _Dealer(utterances, settings.seed + 1), partial(utterances.graph, settings)
+    natural = [graph()] * 3 + [graph(dealer.at_random(calls)) for calls in (2, 3, 5, 6, 7, 10, 20)]
+    natural.append(utterances.alone(settings))
+    if utterances.nodes.y.dim() == 2:
+        return natural, []
+    staged = [dealer.by_emotion(), 3 * dealer.by_emotion() + dealer.at_random(3)]
+    staged += [dealer.mostly_one_emotion(stray_share) for stray_share in (0.15, 0.35)]
+    staged += [dealer.by_emotion() // 2, dealer.by_emotion() // 2 * 2 + dealer.at_random(2)]
+    return natural, list(map(graph, staged))
 
 
 class _Dealer:
@@ -64,3 +69,8 @@ class _Dealer:
         """In each call every speaker shows one emotion, and speakers differ in which."""
         turns = self.random.permuted(np.tile(np.arange(self.kinds), (self.speaker.max() + 1, 1)), axis=1)
         return turns[self.speaker, self.y]
+
+    def mostly_one_emotion(self, stray_share: float) -> np.ndarray:
+        """As :meth:`by_emotion`, but with a share of the utterances sent to other calls."""
+        strays = self.at_random(100) < 100 * stray_share
+        return (self.by_emotion() + strays * (1 + self.at_random(max(1, self.kinds - 1)))) % self.kinds

@@ -37,6 +37,6 @@ class BalancedLoss(torch.nn.Module):
         return self._indicators(y) * self.weights
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Return the mean loss of ``logits [N, C]`` over utterances and problems."""
+        """Return each utterance's loss ``[N]``, the mean over the problems, for ``logits [N, C]``."""
         scores = torch.stack([torch.zeros_like(logits), logits], 2) if self.binary else logits[:, None]
-        return -(scores.log_softmax(2) * targets).sum(2).mean()
+        return -(scores.log_softmax(2) * targets).sum(2).mean(1)

@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from speakergraph.emotion.linear_path import WIDEST, LinearPath
 from speakergraph.emotion.normalization import Standardize
 from speakergraph.emotion.settings import MODELS, Settings
 from speakergraph.errors import InputError
@@ -50,6 +52,8 @@ class Network(torch.nn.Module):
         self.members = torch.nn.ModuleList(
             model(widths, count, hidden, **_layers(settings)) for count in outputs
         )
+        has_linear_path = settings.linear_path and not multi_label and sum(widths.values()) <= WIDEST
+        self.linear_path = LinearPath(sum(widths.values()), emotions) if has_linear_path else None
         self.log_scale = torch.nn.Parameter(torch.zeros(emotions if multi_label else 1))
         self.offset = torch.nn.Parameter(torch.zeros(emotions))
         self.register_buffer("thresholds", torch.full((emotions,), 0.5))
@@ -63,14 +67,24 @@ class Network(torch.nn.Module):
         self.eval()
         chunking = Chunking(transform=self.standardize, allocate=_spill_if_large, distributed=distributed)
         graphs = list(graphs)
-        for parts in zip(*(_read(member, graphs, chunking) for member in self.members), strict=True):
-            yield parts[0]._replace(logits=torch.cat([part.logits for part in parts], 1))
+        blended = self._blender(graphs[0])
+        for parts in zip(*(_read(member, graphs, chunking, blended) for member in self.members), strict=True):
+            yield parts[0]._replace(logits=blended(torch.cat([part.logits for part in parts], 1)))
+
+    def _blender(self, data: UtteranceGraph) -> Callable[[Tensor], Tensor]:
+        path = self.linear_path
+        if path is None or not path.weight.any():
+            return lambda logits: logits
+        return partial(torch.no_grad()(path.forward), own_logits=path.logits(data, self.standardize))
 
     def forward(self, reading: Reading) -> Tensor:
         """Return calibrated logits ``[N, C]``."""
         logits = (
             reading.logits if self.gate is None else self.gate(reading.alone, reading.logits, reading.survey)
         )
+        return self.calibrated(logits)
+
+    def calibrated(self, logits: Tensor) -> Tensor:
         return logits * self.log_scale.exp() + self.offset
 
     @torch.no_grad()
@@ -79,11 +93,21 @@ class Network(torch.nn.Module):
         return (logits.sigmoid() if self.multi_label else logits.softmax(1)).cpu().numpy()
 
 
-def _read(member: torch.nn.Module, graphs: list[UtteranceGraph], chunking: Chunking) -> Iterable[Reading]:
+def _read(
+    member: torch.nn.Module,
+    graphs: list[UtteranceGraph],
+    chunking: Chunking,
+    blended: Callable[[Tensor], Tensor],
+) -> Iterable[Reading]:
     if isinstance(member, SaGMN):
         evidence = member.evidence(graphs[0], chunking)
+        if member.gate is not None:
+            evidence = evidence._replace(alone=blended(evidence.alone))
         heard = (member.listen(data, evidence, chunking) for data in graphs)
-        return [Reading(*together, evidence.alone, survey) for together, survey in heard]
+        return [
+            Reading(*together, None if survey is None else evidence.alone, survey)
+            for together, survey in heard
+        ]
     if isinstance(member, PAMFN):
         return [Reading(*member.predict(data, chunking)) for data in graphs]
     return [Reading(*member.predict(graphs[0], chunking))] * len(graphs)

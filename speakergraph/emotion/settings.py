@@ -34,9 +34,10 @@ class Settings:
         hidden_channels: LSTM widths by modality; any other modality gets 128.
         layers: Keyword arguments of the model, of which it takes those that it has.
         model_per_emotion: Whether to train a binary model for each emotion.
+        linear_path: Whether a linear discriminant on the mean features joins one-of-many logits.
         k: How many utterances each listens to.
         between_speakers: Whether other speakers make up what a speaker's own utterances lack of ``k``.
-        epochs: The most epochs. By default, enough for about 1,000 updates, from 4 to 40.
+        epochs: The most epochs. By default, enough for about 800 updates, from 4 to 40.
         patience: Stop after this many epochs with no better valid UAR.
         batch_size: Utterances per update, over all devices.
         optimizer: ``"AdamW"`` or ``"Adamax"``.
@@ -59,6 +60,7 @@ class Settings:
         }
     )
     model_per_emotion: bool = False
+    linear_path: bool = True
     k: int = 48
     between_speakers: bool = True
     epochs: int | None = None
@@ -76,8 +78,16 @@ PRESETS = {
     "default": Settings(),
     "paper": Settings(
         hidden_channels={"text": 128, "visual": 256, "audio": 64},
-        layers={"adjacency": "dot", "root": False, "speaker_gate": False},
+        layers={
+            "graph_channels": 256,
+            "memory_channels": 128,
+            "head_channels": [128, 64],
+            "adjacency": "dot",
+            "root": False,
+            "speaker_gate": False,
+        },
         model_per_emotion=True,
+        linear_path=False,
         k=0,
         epochs=200,
         patience=200,

@@ -26,7 +26,7 @@ from speakergraph.storage import load_tensors, save_tensors
 logger = logging.getLogger(__name__)
 
 HISTORY_COLUMNS = ("epoch", "train_loss", "valid_loss", "valid_uar")
-DEFAULT_UPDATES, FEWEST_EPOCHS, MOST_EPOCHS = 1000, 4, 40
+DEFAULT_UPDATES, FEWEST_EPOCHS, MOST_EPOCHS = 800, 4, 40
 WARM_UP_SHARE = 0.1
 
 
@@ -65,11 +65,10 @@ class Training(lightning.LightningModule):
 
     def run(self, device: torch.device, devices: int, nodes: int) -> list[dict[str, float]]:
         """Train to the end, leave the best weights in the network, and return each epoch's figures."""
-        later = [
-            self.network.log_scale,
-            self.network.offset,
-            *(self.network.gate or torch.nn.Module()).parameters(),
-        ]
+        weights = {
+            name for name, _ in self.network.members.named_parameters("members") if ".gate." not in name
+        }
+        later = [parameter for name, parameter in self.network.named_parameters() if name not in weights]
         for parameter in later:
             parameter.requires_grad_(False)
         with quiet_lightning():
@@ -136,7 +135,9 @@ class Training(lightning.LightningModule):
         (reading,) = self.network.read([self.valid_graph], distributed=self.trainer.world_size > 1)
         valid_loss = self.loss(reading.logits, self.loss.targets(self.valid_graph.y.to(self.device)))
         scores = self._valid_uars(reading.logits.cpu())
-        self.history.append([len(self.history) + 1, train_loss, float(valid_loss), float(np.mean(scores))])
+        self.history.append(
+            [len(self.history) + 1, train_loss, float(valid_loss.mean()), float(np.mean(scores))]
+        )
         self.scores.append(scores)
         for at, member in enumerate(self.network.members):
             if self._epochs_since_best()[at] == 0:

@@ -22,9 +22,9 @@ class AMFN(UtteranceModel):
         out_channels: int,
         hidden_channels: Widths | int | None = None,
         *,
-        graph_channels: int = 256,
-        memory_channels: int = 128,
-        head_channels: Sequence[int] = (128, 64),
+        graph_channels: int = 64,
+        memory_channels: int = 64,
+        head_channels: Sequence[int] = (128,),
         dropout: float = 0.0,
     ) -> None:
         super().__init__(in_channels, out_channels, hidden_channels, memory_channels, head_channels, dropout)

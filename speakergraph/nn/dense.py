@@ -1,4 +1,4 @@
-"""Dense layers on the fast matrix product."""
+"""Dense layers and activations on the fastest kernels."""
 
 from itertools import pairwise
 
@@ -13,6 +13,11 @@ class Linear(torch.nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
+
+
+def tanh(x: Tensor) -> Tensor:
+    """``2 sigmoid(2 x) - 1``. On AMD processors torch's own tanh takes seven times as long as its sigmoid."""
+    return (x + x).sigmoid_().mul(2).sub_(1)
 
 
 def perceptron(*widths: int, dropout: float = 0.0) -> torch.nn.Sequential:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from speakergraph.matmul import linear, weight_gradient
-from speakergraph.nn.dense import Linear, perceptron, reset_children
+from speakergraph.nn.dense import Linear, perceptron, reset_children, tanh
 from speakergraph.nn.lstm import sigmoid_slope
 from speakergraph.nn.packing import Packing
 from speakergraph.nn.replay import run_loop
@@ -28,7 +28,7 @@ def _forward_loop(
     parts = (proposals, hiddens, gates, *gates.chunk(2, 1), memories)
     last = None
     for size, proposal, hidden, gate, keep, update, memory in zip(
-        sizes, *(part.split(sizes) for part in parts), strict=True
+        sizes, *(part.split_with_sizes(sizes) for part in parts), strict=True
     ):
         if last is not None:
             last = last[:size]
@@ -52,7 +52,9 @@ def _backward_loop(
 ) -> None:
     """Turn ``gate_slopes`` into the gradient of the gates' inputs, last step first."""
     parts = (keeps, active, grad_memories, grad_memories[:, None], grad_hiddens, gate_slopes)
-    rows = zip(*(part.split(sizes) for part in (*parts, gate_slopes.unflatten(1, (2, -1)))), strict=True)
+    rows = zip(
+        *(part.split_with_sizes(sizes) for part in (*parts, gate_slopes.unflatten(1, (2, -1)))), strict=True
+    )
     later = None
     for keep, is_active, grad_memory, spread, grad_hidden, gate, gate_pair in reversed(list(rows)):
         if later is not None:
@@ -145,7 +147,7 @@ class GatedMemory(torch.nn.Module):
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
         from_input, recurrent = self.gate_input.weight.tensor_split([self.in_channels], 1)
         drive = linear(x, from_input, self.gate_input.bias).to(recurrent.dtype)
-        proposals = self.proposal(x).to(recurrent.dtype).tanh()
+        proposals = tanh(self.proposal(x).to(recurrent.dtype))
         outgoing = torch.block_diag(self.keep.weight, self.update.weight)
         bias = torch.cat([self.keep.bias, self.update.bias])
         with torch.autocast(x.device.type, enabled=False):

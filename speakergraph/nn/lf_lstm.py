@@ -15,7 +15,7 @@ class LFLSTM(UtteranceModel):
         out_channels: int,
         hidden_channels: Widths | int | None = None,
         *,
-        head_channels: Sequence[int] = (128, 64),
+        head_channels: Sequence[int] = (128,),
         dropout: float = 0.0,
     ) -> None:
         super().__init__(in_channels, out_channels, hidden_channels, 0, head_channels, dropout)

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from speakergraph.matmul import accumulator, linear, weight_gradient
+from speakergraph.nn.dense import tanh
 from speakergraph.nn.packing import Packing
 from speakergraph.nn.replay import run_loop
 
@@ -16,18 +17,23 @@ tanh_slope = torch.ops.aten.tanh_backward
 
 def _forward_loop(sizes: list[int], weight: Tensor, gates: Tensor, cells: Tensor, outputs: Tensor) -> None:
     add_recurrent = accumulator(weight)
-    parts = (gates, gates[:, : 2 * cells.shape[1]], *gates.chunk(4, 1), cells, outputs)
+    minus_one = gates.new_full((), -1)
+    parts = (gates, *gates.chunk(4, 1), cells, outputs)
     last_cell = last_output = None
-    for size, gate, enter_and_forget, enter, forget, candidate, leave, cell, output in zip(
-        sizes, *(part.split(sizes) for part in parts), strict=True
+    for size, gate, enter, forget, candidate, leave, cell, output in zip(
+        sizes, *(part.split_with_sizes(sizes) for part in parts), strict=True
     ):
         if last_output is not None:
             add_recurrent(gate, last_output[:size])
-        enter_and_forget.sigmoid_()
-        torch.mul(enter, candidate.tanh_(), out=cell)
+        # Both tanh are spelt as in `dense.tanh`, in place, so that one sigmoid serves all four gates.
+        candidate.add_(candidate)
+        gate.sigmoid_()
+        torch.add(minus_one, candidate, alpha=2, out=candidate)
+        torch.mul(enter, candidate, out=cell)
         if last_cell is not None:
             cell.addcmul_(forget, last_cell[:size])
-        torch.tanh(cell, out=output).mul_(leave.sigmoid_())
+        torch.add(cell, cell, out=output).sigmoid_()
+        torch.add(minus_one, output, alpha=2, out=output).mul_(leave)
         last_cell, last_output = cell, output
 
 
@@ -44,7 +50,9 @@ def _backward_loop(
     add_recurrent = accumulator(weight.T)
     by_gate = gate_slopes.unflatten(1, (4, -1))
     parts = (forgets, output_slopes, grad_cells, grad_cells[:, None], grad_outputs, gate_slopes)
-    rows = zip(*(part.split(sizes) for part in (*parts, by_gate[:, :3], by_gate[:, 3])), strict=True)
+    rows = zip(
+        *(part.split_with_sizes(sizes) for part in (*parts, by_gate[:, :3], by_gate[:, 3])), strict=True
+    )
     later = None
     for forget, slope, grad_cell, spread, grad_output, gate, cell_gates, leave_gate in reversed(list(rows)):
         if later is not None:
@@ -63,7 +71,7 @@ class _Recurrence(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, gates: Tensor, weight: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
-        gates = gates.clone() if any(ctx.needs_input_grad) else gates
+        # `gates` is overwritten: it is a fresh product, whose own backward pass does not read it.
         cells, outputs = (gates.new_empty(len(gates), weight.shape[1]) for _ in range(2))
         run_loop(_forward_loop, packing, [weight], [], [gates, cells, outputs])
         ctx.packing = packing
@@ -76,7 +84,7 @@ class _Recurrence(torch.autograd.Function):
         weight, gates, cells, outputs = ctx.saved_tensors
         packing: Packing = ctx.packing
         enter, forget, candidate, leave = gates.chunk(4, 1)
-        squashed, slopes = cells.tanh(), torch.empty_like(gates)
+        squashed, slopes = tanh(cells), torch.empty_like(gates)
         enter_slope, forget_slope, candidate_slope, leave_slope = slopes.chunk(4, 1)
         sigmoid_slope(candidate, enter, grad_input=enter_slope)
         sigmoid_slope(packing.previous(cells), forget, grad_input=forget_slope)

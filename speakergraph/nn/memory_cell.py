@@ -57,8 +57,8 @@ class GraphMemoryCell(torch.nn.Module):
     def __init__(
         self,
         in_channels: int,
-        graph_channels: int = 256,
-        memory_channels: int = 128,
+        graph_channels: int = 64,
+        memory_channels: int = 64,
         adjacency: str = "sparse",
         root: bool = True,
     ) -> None:

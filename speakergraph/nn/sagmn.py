@@ -26,7 +26,8 @@ class SaGMN(UtteranceModel):
     """SaGMN of Li and Lee (2020): attentive LSTMs, the graph memory cell (Eq. 2-7) and a classifier.
 
     A prediction depends on the utterance and on its neighbours in the graph, and on nothing else. The
-    paper's model is ``adjacency="dot", root=False, speaker_gate=False``.
+    paper's model is ``adjacency="dot", root=False, speaker_gate=False``, with ``graph_channels=256,
+    memory_channels=128, head_channels=(128, 64)``.
 
     Args:
         in_channels: The width of each named modality.
@@ -51,9 +52,9 @@ class SaGMN(UtteranceModel):
         out_channels: int,
         hidden_channels: Widths | int | None = None,
         *,
-        graph_channels: int = 256,
-        memory_channels: int = 128,
-        head_channels: Sequence[int] = (128, 64),
+        graph_channels: int = 64,
+        memory_channels: int = 64,
+        head_channels: Sequence[int] = (128,),
         dropout: float = 0.0,
         adjacency: str = "sparse",
         root: bool = True,

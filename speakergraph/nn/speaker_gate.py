@@ -8,6 +8,7 @@ from torch import Tensor
 from speakergraph.nn.adjacency import Adjacency
 
 TINY = 1e-6
+TYPICAL_COUNT = 14
 
 
 def _entropy(probabilities: Tensor) -> Tensor:
@@ -28,16 +29,17 @@ class SpeakerGate(torch.nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.variety = torch.nn.Parameter(torch.empty(5))
+        self.variety = torch.nn.Parameter(torch.empty(2, 4))
         self.readings = torch.nn.Parameter(torch.empty(2, 4))
         self.centre = torch.nn.Parameter(torch.empty(channels))
         self.reset_parameters()
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        self.variety.copy_(torch.tensor([-12.0, 12.0, 4.0, 0.0, 0.0]))
+        # Rounded from fits on held-out CREMA-D speakers, so that a small valid part has little to find.
+        self.variety.copy_(torch.tensor([[-13.5, 12.5, 6.0, 0.0], [-3.0, 1.2, 3.0, 5.0]]))
         # One row for neighbours who agree and one for neighbours who vary; the columns follow `terms`.
-        self.readings.copy_(torch.tensor([[0.0, 0.5, 0.3, 0.1], [0.1, 0.5, -0.9, 0.0]]))
+        self.readings.copy_(torch.tensor([[0.1, 0.6, 0.0, 0.4], [0.5, 0.6, -1.6, -0.4]]))
         self.centre.zero_()
 
     @staticmethod
@@ -62,8 +64,10 @@ class SpeakerGate(torch.nn.Module):
         most = math.log(max(2, channels))
         variety = _entropy(mixture) / most
         disagreement = variety - (entropy_sum + _entropy(own)) / (count * most)
-        signs = [torch.ones_like(count), variety, disagreement, 1 / count, mixture.amin(1, True) * channels]
-        trust = (torch.cat(signs, 1) * self.variety).sum(1, keepdim=True).sigmoid()
+        signs = [torch.ones_like(count), variety, disagreement, mixture.amin(1, True) * channels]
+        # The same signs say more when there are more utterances behind them.
+        slopes = self.variety[0] + self.variety[1] * (count / TYPICAL_COUNT).log()
+        trust = (torch.cat(signs, 1) * slopes).sum(1, keepdim=True).sigmoid()
         weights = self.readings[0] + trust * (self.readings[1] - self.readings[0])
         share = others / (others + 2)
         terms = [

@@ -11,7 +11,7 @@ def test_one_of_many_loss_is_the_mean_over_classes():
     y, logits = torch.tensor([0, 0, 0, 0, 1, 2]), torch.randn(6, 3)
     loss = BalancedLoss(y, 3, binary=False)
     torch.testing.assert_close(
-        loss(logits, loss.targets(y)), functional.cross_entropy(logits, y, 1 / y.bincount())
+        loss(logits, loss.targets(y)).mean(), functional.cross_entropy(logits, y, 1 / y.bincount())
     )
 
 
@@ -19,7 +19,7 @@ def test_binary_loss_weighs_present_and_absent_equally_and_skips_nan():
     y, logits = torch.tensor([[1.0], [0], [0], [0], [torch.nan]]), torch.tensor([[2.0], [1], [0], [-1], [9]])
     loss = BalancedLoss(y, 1, binary=True)
     expected = (functional.softplus(-logits[0, 0]) + functional.softplus(logits[1:4]).mean()) / 2
-    torch.testing.assert_close(loss(logits, loss.targets(y)), expected)
+    torch.testing.assert_close(loss(logits, loss.targets(y)).mean(), expected)
 
 
 def test_mixup_blends_features_and_targets_alike():

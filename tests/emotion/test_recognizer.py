@@ -75,7 +75,9 @@ def test_training_is_seeded_blind_to_test_rows_and_leaves_the_global_generator_a
     is_test = (tiny.table["split"] == "test").to_numpy()
     steps = np.repeat(is_test, tiny.lengths)[:, None]
     altered = replace(
-        tiny, features={n: x + 50 * steps for n, x in tiny.features.items()}, y=(tiny.y + is_test) % 4
+        tiny,
+        features={n: x + np.float32(50) * steps for n, x in tiny.features.items()},
+        y=(tiny.y + is_test) % 4,
     )
     state = torch.get_rng_state()
     runs = [(tiny, 0), (altered, 0), (tiny, 1)]
