@@ -54,7 +54,9 @@ def min_dcf(curve: Curve) -> float:
     return float((curve.false_rejects + (1 - TARGET_PRIOR) / TARGET_PRIOR * curve.false_accepts).min())
 
 
-def error_rates(scores: np.ndarray, is_target: np.ndarray, threshold: float) -> tuple[float, float]:
+def error_rates(
+    scores: np.ndarray, is_target: np.ndarray, threshold: float | np.ndarray
+) -> tuple[float, float]:
     """Return the false-accept and false-reject rates at a threshold."""
     accepted = scores > threshold
     return float(accepted[~is_target].mean()), float(1 - accepted[is_target].mean())

@@ -31,6 +31,7 @@ def main_table(results: Mapping[str, Any]) -> pd.DataFrame:
             "minDCF": "{:.2f} ({:.2f}-{:.2f})".format(*(s[f"min_dcf{end}"] for end in ("", "_low", "_high"))),
             "false accepts %": f"{100 * s['false_accepts']:.2f}",
             "false rejects %": _percent(s["false_rejects"]),
+            "refused": s["refused_enrolments"],
         }
         for name, s in results["systems"].items()
     )
@@ -71,8 +72,9 @@ def write_verification_report(comparison: Comparison, path: str | Path) -> None:
     page.section("Error rates", "No system here is told a probe's emotion. Lower is better throughout.")
     page.table(
         main_table(results),
-        "In brackets, 95% intervals from resampling speakers. minDCF's target prior is 0.01. The last two "
-        "columns are at the threshold fitted on held-out development speakers.",
+        "In brackets, 95% intervals from resampling speakers. minDCF's target prior is 0.01. False accepts "
+        "and rejects are at the threshold fitted on held-out development speakers. A refused enrolment was "
+        "recorded unlike the training clips, and accepts nobody.",
     )
     if "shipped GhostVLAD" in results["systems"]:
         page.note(

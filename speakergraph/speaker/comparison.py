@@ -32,7 +32,6 @@ from speakergraph.speaker.voice import VoiceEncoder
 
 logger = logging.getLogger(__name__)
 
-ROLES = {"enrol": "enrol", "enroll": "enrol", "probe": "probe", "": ""}
 FALSE_ACCEPT_RATE = 0.01
 Labeller = Callable[[pd.DataFrame], Sequence[str]]
 
@@ -115,12 +114,10 @@ def _trained(
 
 
 def _roles(rows: pd.DataFrame) -> pd.Series:
-    roles = rows["role"].map(ROLES)
-    if roles.isna().any():
-        unknown = rows["role"][roles.isna()].iloc[0]
-        raise InputError(f"{rows.attrs['source']} has the role {unknown!r}. Write enrol or probe.")
-    if (roles != "").any():
-        return roles
+    if rows["role"].isin(["enrol", "probe"]).any():
+        if unknown := set(rows["role"]) - {"enrol", "probe"}:
+            raise InputError(f"{rows.attrs['source']} has the role {min(unknown)!r}. Write enrol or probe.")
+        return rows["role"]
     cells = rows.groupby(["speaker", "emotion"])["id"]
     return (cells.cumcount() < cells.transform("size") // 2).map({True: "enrol", False: "probe"})
 
@@ -183,25 +180,28 @@ class _Trials:
             for channel in TEST_CHANNELS
         }
         names, is_target = (
-            [scorer.name for scorer in panel.scorers],
+            panel.names,
             self.is_target[self.models][:, self.main],
         )
         for system, calibration in calibrations.items():
             plain, *labelled = (calibration.fuse(names, scores) for scores in clean)
             e_normed = dict(zip(self.labellings, labelled, strict=True))
             main = plain[self.models][:, self.main]
+            holds = np.array([calibration.holds_for(enrolment) for enrolment in chosen])
+            thresholds = np.where(holds, calibration.threshold, np.inf)[:, None]
             comparison.curves[system] = det_curve(main, is_target)
             comparison.results["systems"][system] = {
                 **verification_metrics(main, self.claimed[self.models], self.actual[self.main]),
-                **_at_threshold(main, is_target, calibration),
+                **_at_threshold(main, is_target, thresholds),
                 "neutral_eer": self._eer(plain, self.enrolled_in == NEUTRAL, self.probed_in == NEUTRAL),
                 "e_norm_eer": {
                     kind: self._eer(scores, self.models, self.main) for kind, scores in e_normed.items()
                 },
                 "channels": {
-                    channel: _at_threshold(calibration.fuse(names, scores), is_target, calibration)
+                    channel: _at_threshold(calibration.fuse(names, scores), is_target, thresholds)
                     for channel, scores in degraded.items()
                 },
+                "refused_enrolments": int((~holds).sum()),
                 "held_out_eer": calibration.eer,
                 "weights": calibration.weights,
                 **(self._by_emotion(e_normed["true"]) if "true" in e_normed else {}),
@@ -224,7 +224,7 @@ class _Trials:
         }
 
 
-def _at_threshold(scores: np.ndarray, is_target: np.ndarray, calibration: Calibration) -> dict[str, float]:
-    false_accepts, false_rejects = error_rates(scores, is_target, calibration.threshold)
+def _at_threshold(scores: np.ndarray, is_target: np.ndarray, thresholds: np.ndarray) -> dict[str, float]:
+    false_accepts, false_rejects = error_rates(scores, is_target, thresholds)
     eer = equal_error_rate(det_curve(scores, is_target))
     return {"eer": eer, "false_accepts": false_accepts, "false_rejects": false_rejects}

@@ -17,12 +17,14 @@ class Development:
     Args:
         speakers: ``[N]`` names.
         emotions: ``[N]`` names, empty where unknown.
+        roles: ``[N]``, ``enrol`` or ``probe`` where the manifest says.
         features: ``[N]`` objects, each a clip's ``Features``.
         degraded: The same, of a copy heard through a random channel; None where there is no copy.
     """
 
     speakers: np.ndarray
     emotions: np.ndarray
+    roles: np.ndarray
     features: np.ndarray
     degraded: np.ndarray
 
@@ -30,7 +32,7 @@ class Development:
         return len(self.speakers)
 
     def __getitem__(self, rows: np.ndarray) -> "Development":
-        return Development(self.speakers[rows], self.emotions[rows], self.features[rows], self.degraded[rows])
+        return Development(*(column[rows] for column in vars(self).values()))
 
     def with_copies(self) -> tuple[list[Features], np.ndarray]:
         """Every clip and then every degraded copy, and their speakers."""
@@ -59,6 +61,19 @@ class Development:
                 (neutral if len(neutral) else own)[: np.clip(len(own) // 2, 1, MOST_ENROLMENT_CLIPS)]
             )
         return chosen
+
+    def trial_parts(self) -> tuple[list[np.ndarray], "Development"]:
+        """Each speaker's enrolment clips, in sorted order, and the probes.
+
+        Roles are followed if every speaker has both. They can keep the words of the two sides apart, which
+        matters: an impostor who says the enrolled words scores higher.
+        """
+        enrolled, probes = self[self.roles == "enrol"], self[self.roles == "probe"]
+        if set(enrolled.speakers) == set(probes.speakers) == set(self.speakers):
+            return [enrolled.features[rows] for rows in enrolled.enrolment_rows()], probes
+        groups = self.enrolment_rows()
+        rest = np.setdiff1d(np.arange(len(self)), np.concatenate(groups))
+        return [self.features[rows] for rows in groups], self[rest]
 
 
 def turns(groups: np.ndarray) -> np.ndarray:

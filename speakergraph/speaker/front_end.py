@@ -10,13 +10,13 @@ import safetensors.numpy
 
 from speakergraph.corpus.limits import refuse
 from speakergraph.errors import InputError
-from speakergraph.features.audio import SAMPLE_RATE, Clip, check_span, decode, duration, is_silent
+from speakergraph.features.audio import SAMPLE_RATE, Clip, check_span, decode, duration
 from speakergraph.features.encoding import AudioEncoder, encode_clips
 from speakergraph.features.mfcc import MFCC
 from speakergraph.progress import tracked
 from speakergraph.speaker.channels import through_channel
 from speakergraph.speaker.settings import EMBEDDING
-from speakergraph.speaker.speech import LEAST_SPEECH_SECONDS, speech_only, speech_seconds
+from speakergraph.speaker.speech import LEAST_SPEECH_SECONDS, has_speech, speech_only
 from speakergraph.speaker.voice import VoiceEncoder
 from speakergraph.storage import StrPath
 
@@ -44,11 +44,7 @@ class FrontEnd:
     def features(self, clips: Sequence[np.ndarray]) -> list[Features | None]:
         if self.channel:
             clips = [through_channel(clip, self.channel) for clip in clips]
-        rows = [
-            row
-            for row, clip in enumerate(clips)
-            if not is_silent(clip) and speech_seconds(clip) >= LEAST_SPEECH_SECONDS
-        ]
+        rows = [row for row, clip in enumerate(clips) if has_speech(clip)]
         speech = [speech_only(clips[row]) for row in rows]
         views = {
             view: [frames.astype(np.float16) for frames in mfcc(speech)] for view, mfcc in self.mfcc.items()
@@ -63,14 +59,7 @@ class FrontEnd:
 
     def hear(self, audio: Sequence[Audio]) -> list[Features | None]:
         """The features of a few clips. Nothing goes in the cache, so a removed speaker leaves no trace."""
-        features, faults = [], []
-        for item in tracked(audio, "Listening") if len(audio) > 1 else audio:
-            try:
-                features += self.features([samples_of(item)])
-            except InputError as error:
-                faults.append(str(error))
-        refuse(faults)
-        return features
+        return [self.features([samples])[0] for samples in decoded(audio)]
 
     def hear_corpus(self, clips: Sequence[Clip]) -> Iterator[Features | None]:
         """The features of many clips, by way of the cache. All files are checked before this returns."""
@@ -95,15 +84,29 @@ class FrontEnd:
         ]
 
 
-def samples_of(audio: Audio) -> np.ndarray:
-    """Decode a file, or check samples that are already mono at 16 kHz."""
-    if not isinstance(audio, np.ndarray):
-        clip = audio if isinstance(audio, Clip) else Clip(Path(audio))
-        check_span(clip, duration(clip))
-        return decode(clip)
-    if audio.ndim != 1 or audio.dtype.kind != "f" or not np.isfinite(audio).all():
+def decoded(audio: Sequence[Audio]) -> Iterator[np.ndarray]:
+    """Yield each clip's samples. Faults are raised together, and at the start if they show by then."""
+    items = [item if isinstance(item, np.ndarray | Clip) else Clip(Path(item)) for item in audio]
+    faults = []
+    for item in items:
+        try:
+            _check(item)
+        except InputError as error:
+            faults.append(str(error))
+    refuse(faults)
+    for item in tracked(items, "Listening") if len(items) > 1 else items:
+        try:
+            yield decode(item) if isinstance(item, Clip) else item.astype(np.float32)
+        except InputError as error:
+            faults.append(str(error))
+    refuse(faults)
+
+
+def _check(audio: Clip | np.ndarray) -> None:
+    if isinstance(audio, Clip):
+        check_span(audio, duration(audio))
+    elif audio.ndim != 1 or audio.dtype.kind != "f" or not np.isfinite(audio).all():
         raise InputError(
             f"Samples must be finite mono floats at {SAMPLE_RATE} Hz, not {audio.dtype} of shape "
             f"{audio.shape}. Convert them, or give the file."
         )
-    return audio.astype(np.float32)

@@ -48,7 +48,9 @@ def read_listing(source: Source, needs_speakers: bool = True) -> pd.DataFrame:
     table = table.assign(
         clip=np.array(manifest.clips, object),
         emotion=np.array([*manifest.emotions, ""])[labels],
-        role="" if roles is None else roles.astype(str).str.strip().str.casefold().to_numpy(),
+        role=""
+        if roles is None
+        else roles.astype(str).str.strip().str.casefold().replace("enroll", "enrol").to_numpy(),
     )
     table.attrs = {"source": manifest.source, "identifying": manifest.identifying}
     return table

@@ -16,7 +16,8 @@ from speakergraph.speaker.settings import Preset
 COHORT_CLIPS = 240
 MOST_COHORT_MODELS = 200
 PROBES_AT_ONCE = 512
-# One speaker: for each scorer, its "clips" (descriptions), "model" and "moments", keyed as "scorer/part".
+# One speaker: for each scorer, its "clips" (descriptions), "model", "moments", and the "likeness" of
+# the clips last added, keyed as "scorer/part".
 Enrolment = dict[str, Tensor]
 
 
@@ -56,6 +57,10 @@ class Panel:
         return cls(scorers, list(cohort.features), cohort.emotions.tolist())
 
     @property
+    def names(self) -> list[str]:
+        return [scorer.name for scorer in self.scorers]
+
+    @property
     def emotions(self) -> list[str]:
         """The emotions that E-Norm knows."""
         return sorted(set(self.cohort_emotions) - {""})
@@ -76,10 +81,10 @@ class Panel:
             models = torch.stack([scorer.model(descriptions) for descriptions in described])
             impostors = scorer.scores(models, self.cohort)
             moments = impostor_moments(impostors, self._codes(self.cohort_emotions), len(self.emotions))
-            for enrolment, *parts in zip(enrolments, described, models, moments, strict=True):
-                enrolment.update(
-                    zip((key, f"{scorer.name}/model", f"{scorer.name}/moments"), parts, strict=True)
-                )
+            likeness = [scorer.likeness(clips) for clips in speakers]
+            keys = [f"{scorer.name}/{part}" for part in ("clips", "model", "moments", "likeness")]
+            for enrolment, *parts in zip(enrolments, described, models, moments, likeness, strict=True):
+                enrolment.update(zip(keys, parts, strict=True))
         return enrolments
 
     def scores(

@@ -19,6 +19,7 @@ from speakergraph.speaker.svm import cohort_svm
 MODEL_RELEVANCE, SUPERVECTOR_RELEVANCE = 16.0, 1.0
 SVM_COHORT_CLIPS = 480
 COSINE_COMPONENTS = 64
+PIECE_FRAMES, MOST_PIECES = 50, 40
 State = dict[str, Tensor]
 Clips = Sequence[Features] | np.ndarray
 
@@ -67,6 +68,25 @@ class Scorer:
     def scores(self, models: Tensor, probes: Clips) -> Tensor:
         """``[M, N]``, for models ``[M, m]``."""
         raise NotImplementedError
+
+    def likeness(self, clips: Clips) -> Tensor:
+        """The mean cosine between half-second pieces of one speaker's clips; 0 where it cannot be measured.
+
+        It is small on the training recordings' kind. A microphone or room that is new to the system adds
+        one offset to every piece, and then to every impostor as well.
+        """
+        if self.view == EMBEDDING:
+            return torch.zeros(())
+        frames = np.concatenate([clip[self.view] for clip in clips])
+        starts = range(0, len(frames) - PIECE_FRAMES + 1, max(PIECE_FRAMES, len(frames) // MOST_PIECES))
+        if (count := len(starts)) < 2:
+            return torch.zeros(())
+        pieces = [{self.view: frames[start : start + PIECE_FRAMES]} for start in starts]
+        vectors = functional.normalize(
+            (self.describe if isinstance(self, Cosine) else self._supervectors)(pieces)
+        )
+        # count + 1 in place of count shrinks the noisy estimate of few pieces.
+        return (vectors.sum(0).square().sum() - count) / ((count + 1) * (count - 1))
 
     @cached_property
     def _ubm(self) -> Mixture:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from speakergraph.features.audio import SAMPLE_RATE
+from speakergraph.features.audio import SAMPLE_RATE, is_silent
 
 BLOCK = SAMPLE_RATE // 50
 SPEECH_BINS = slice(4, 80)  # 200 to 4,000 Hz: above hum, and inside a telephone's band
@@ -34,6 +34,10 @@ def speech_blocks(samples: np.ndarray) -> np.ndarray:
 
 def speech_seconds(samples: np.ndarray) -> float:
     return float(speech_blocks(samples).sum()) * BLOCK / SAMPLE_RATE
+
+
+def has_speech(samples: np.ndarray) -> bool:
+    return not is_silent(samples) and speech_seconds(samples) >= LEAST_SPEECH_SECONDS
 
 
 def speech_only(samples: np.ndarray) -> np.ndarray:

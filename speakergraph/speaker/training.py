@@ -8,18 +8,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from speakergraph.corpus.limits import refuse, some
+from speakergraph.corpus.limits import some
 from speakergraph.corpus.splits import shared_speakers
 from speakergraph.errors import InputError
 from speakergraph.features.encoding import AudioEncoder
 from speakergraph.speaker.calibration import FEWEST_IN_FOLD, Trials, held_out_trials, speaker_folds
 from speakergraph.speaker.channels import RANDOM_CHANNEL
 from speakergraph.speaker.development import Development, turns
-from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, Features, FrontEnd, samples_of
+from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, Features, FrontEnd, decoded
 from speakergraph.speaker.network_training import NetworkTraining
 from speakergraph.speaker.panel import Panel
 from speakergraph.speaker.scorers import make_scorer
 from speakergraph.speaker.settings import EMBEDDING, METHODS, Preset
+from speakergraph.speaker.speech import has_speech
 from speakergraph.speaker.voice import VoiceEncoder
 
 logger = logging.getLogger(__name__)
@@ -91,15 +92,14 @@ def load_development(rows: pd.DataFrame, front_end: FrontEnd, degraded_copies: b
     degraded = (
         heard(replace(front_end, channel=RANDOM_CHANNEL)) if degraded_copies else np.full(len(rows), None)
     )
-    has_speech = features.astype(bool)
-    if not has_speech.all():
-        silent = rows["id"][~has_speech]
+    is_heard = features.astype(bool)
+    if not is_heard.all():
+        silent = rows["id"][~is_heard]
         logger.warning("Left out %d clips with %s: %s.", len(silent), TOO_LITTLE_SPEECH, some(silent))
-    development = Development(
-        rows["speaker"].to_numpy(str), rows["emotion"].to_numpy(str), features, degraded
-    )
+    speakers, emotions, roles = (rows[name].to_numpy(str) for name in ("speaker", "emotion", "role"))
+    development = Development(speakers, emotions, roles, features, degraded)
     return development[
-        has_speech & np.isin(development.speakers, _check_speakers(development.speakers[has_speech], source))
+        is_heard & np.isin(development.speakers, _check_speakers(development.speakers[is_heard], source))
     ]
 
 
@@ -146,14 +146,8 @@ def train_voice_encoder(
     rows: pd.DataFrame, settings: NetworkTraining, seed: int, device: str
 ) -> VoiceEncoder:
     """Train GhostVLAD on the rows' clips that hold speech."""
-    clips, faults = [], []
-    for clip in rows["clip"]:
-        try:
-            clips.append(samples_of(clip))
-        except InputError as error:
-            faults.append(str(error))
-    refuse(faults)
-    kept = np.array([features is not None for features in FrontEnd({}).features(clips)])
+    clips = list(decoded(list(rows["clip"])))
+    kept = np.array([has_speech(clip) for clip in clips])
     emotions = rows["emotion"].to_numpy(str)[kept] if rows["emotion"].nunique() > 1 else None
     speech = [clips[row] for row in np.flatnonzero(kept)]
     return VoiceEncoder.train(speech, rows["speaker"].to_numpy(str)[kept], emotions, settings, seed, device)

@@ -22,8 +22,8 @@ from speakergraph.speaker.enrolments import EnrolmentStore, speaker_name
 from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, Audio, Features, FrontEnd
 from speakergraph.speaker.listing import Source, read_listing
 from speakergraph.speaker.network_training import NetworkTraining
-from speakergraph.speaker.panel import Panel
-from speakergraph.speaker.scoring import REFUSED, enrol_listing, score_listing, usable_clips
+from speakergraph.speaker.panel import Enrolment, Panel
+from speakergraph.speaker.scoring import REFUSED, score_tables, unfamiliar_message, usable_clips
 from speakergraph.speaker.settings import (
     DEFAULT_METHODS,
     EMBEDDING,
@@ -161,12 +161,15 @@ class SpeakerVerifier:
         if self.epochs is not None and (self.method != "ghostvlad" or self.epochs < 1):
             raise InputError("Epochs are for the method ghostvlad alone, and must be at least 1.")
 
-    @property
-    def _enrolments(self) -> EnrolmentStore:
+    def _check_trained(self) -> None:
         if not hasattr(self, "_store"):
             raise InputError(
                 "This verifier is not trained. Call fit, or open a saved one with SpeakerVerifier.load."
             )
+
+    @property
+    def _enrolments(self) -> EnrolmentStore:
+        self._check_trained()
         return self._store
 
     def save(self, folder: StrPath) -> None:
@@ -177,7 +180,7 @@ class SpeakerVerifier:
             "preset": self.preset,
             "settings": asdict(self._settings),
             "encoder": encoder and encoder.settings,
-            "scorers": [scorer.name for scorer in self.panel_.scorers],
+            "scorers": self.panel_.names,
             "cohort_emotions": self.panel_.cohort_emotions,
             "calibration": asdict(self.calibration_),
             "fingerprint": store.system,
@@ -248,9 +251,14 @@ class SpeakerVerifier:
                 made = self.panel_.enrol(
                     [list(fresh[name].values()) for name in names], [earlier[n] for n in names]
                 )
+                self._refuse_unfamiliar(dict(zip(names, made, strict=True)))
                 for name, enrolment in zip(names, made, strict=True):
                     store.put(name, {**enrolment, "digests": torch.tensor([*known[name], *fresh[name]])})
         return {name: len(known[name]) + len(fresh[name]) for name in usable}
+
+    def _refuse_unfamiliar(self, enrolments: Mapping[str, Enrolment]) -> None:
+        if names := [name for name, made in enrolments.items() if not self.calibration_.holds_for(made)]:
+            raise InputError(f"Nobody was enrolled. {unfamiliar_message(names)}")
 
     def remove(self, speaker: str) -> None:
         """Delete all that is kept of a speaker."""
@@ -275,19 +283,18 @@ class SpeakerVerifier:
             raise InputError("Nobody is enrolled. Enrol a speaker first.")
         return self._decide(enrolments, audio)
 
-    def _decide(self, enrolments: Mapping[str, Any], audio: Audio) -> Decision:
+    def _decide(self, enrolments: Mapping[str, Enrolment], audio: Audio) -> Decision:
         threshold = self.calibration_.threshold_among(len(enrolments))
         [features] = self.front_end_.hear([audio])
         if features is None:
             return Decision(None, REFUSED, threshold, TOO_LITTLE_SPEECH)
-        scores = self._fuse(self.panel_.scores(list(enrolments.values()), [features])[0])[:, 0]
+        scores = self.calibration_.fuse(
+            self.panel_.names, self.panel_.scores(list(enrolments.values()), [features])[0]
+        )[:, 0]
         best = int(scores.argmax())
         return Decision(
             list(enrolments)[best] if scores[best] > threshold else None, float(scores[best]), threshold
         )
-
-    def _fuse(self, scores: np.ndarray) -> np.ndarray:
-        return self.calibration_.fuse([scorer.name for scorer in self.panel_.scorers], scores)
 
     def score(self, enroll: Source, probes: Source, emotions: Sequence[str] | None = None) -> pd.DataFrame:
         """Score every probe against every speaker of ``enroll``. Nobody is stored.
@@ -301,28 +308,8 @@ class SpeakerVerifier:
             ``speaker`` (the model's), the probe's identifying columns, ``score``, ``accepted`` and ``note``.
             ``accepted`` is left out with ``emotions``, since the threshold was fitted without them.
         """
-        self._enrolments  # noqa: B018 (raises before fit)
-        enrolled, listing = (
-            read_listing(enroll).query("split != 'none'"),
-            read_listing(probes, needs_speakers=False),
-        )
-        if emotions is not None and len(emotions) != len(listing):
-            raise InputError(
-                f"There are {len(listing)} probes, but {len(emotions)} emotions. Give one for each."
-            )
-        if unknown := sorted(set(() if emotions is None else emotions) - {"", *self.panel_.emotions}):
-            logger.warning("E-Norm has no cohort for %s, and uses Z-norm for those probes.", some(unknown))
-        labels = None if emotions is None else np.array(emotions, str)
-        self.front_end_.check([*enrolled["clip"], *listing["clip"]])
-        enrolments = enrol_listing(self.panel_, self.front_end_, enrolled, enrolled["speaker"])
-        scores = score_listing(self.panel_, self.front_end_, list(enrolments.values()), listing, [labels])
-        fused = self._fuse(scores[0]).ravel()
-        shown = listing[listing.attrs["identifying"]].rename(columns={"speaker": "probe_speaker"})
-        trials = pd.DataFrame({"speaker": list(enrolments)}).merge(shown, how="cross")
-        trials["score"] = np.nan_to_num(fused, nan=REFUSED).astype(np.float32)
-        if emotions is None:
-            trials["accepted"] = (fused > self.calibration_.threshold).astype(int)
-        return trials.assign(note=np.where(np.isnan(fused), TOO_LITTLE_SPEECH, ""))
+        self._check_trained()
+        return score_tables(self.panel_, self.front_end_, self.calibration_, enroll, probes, emotions)
 
     @staticmethod
     def embed(audio: Audio | Sequence[Audio], encoder: EncoderChoice = SHIPPED_ENCODER) -> np.ndarray:

@@ -4,6 +4,7 @@ import torch
 from sklearn.svm import SVC
 
 from speakergraph.speaker.calibration import Trials
+from speakergraph.speaker.development import Development
 from speakergraph.speaker.emotion_baselines import GMMEmotionClassifier, SupervectorSVMClassifier
 from speakergraph.speaker.norms import e_norm, impostor_moments, t_norm
 from speakergraph.speaker.svm import cohort_svm, fusion_weights
@@ -56,7 +57,9 @@ def test_thresholds_hold_their_rate_for_one_speaker_and_for_many():
     rng = np.random.default_rng(0)
     is_target = np.arange(50_000) < 1000
     scores = rng.normal(size=(1, 50_000)) + 4 * is_target
-    calibration = Trials(["a"], scores, is_target, np.ones(50_000, bool), 50).calibrate(["a"], 0.01)
+    calibration = Trials(["a"], scores, is_target, np.ones(50_000, bool), np.zeros((1, 50))).calibrate(
+        ["a"], 0.01
+    )
     strangers = rng.normal(size=(20_000, 50))
     assert (strangers > calibration.threshold).mean() == pytest.approx(0.01, rel=0.15)
     assert 0.001 < (strangers.max(1) > calibration.threshold_among(50)).mean() < 0.015
@@ -78,3 +81,16 @@ def test_emotion_classifiers_learn(kind, multi_label):
         else classifier.classes_[scores.argmax(1)] == y[120:]
     )
     assert right.mean() > 0.9
+
+
+def test_held_out_trials_follow_the_roles_only_if_every_speaker_has_both():
+    def parts(roles):
+        rows = np.arange(8)
+        emotions = np.array(["sad", "neutral"] * 4)
+        groups, probes = Development(
+            np.array(list("aaaabbbb")), emotions, np.array(roles), rows, rows
+        ).trial_parts()
+        return [group.tolist() for group in groups], probes.features.tolist()
+
+    assert parts(["probe", "probe", "enrol", "enrol"] * 2) == ([[3], [7]], [0, 1, 4, 5])
+    assert parts(["probe", "enrol"] + ["probe"] * 6) == ([[1, 3], [5, 7]], [0, 2, 4, 6])

@@ -237,3 +237,19 @@ def test_the_first_stored_format_still_opens(method, tmp_path):
     expected = json.loads((STORED / "scores.json").read_text())[method]
     assert [verifier.verify("ann", voice(n, 5)).score for n in (12, 13)] == pytest.approx(expected, abs=0.05)
     assert verifier.enroll("ann", voice(12, 2)) == {"ann": 3}
+
+
+def test_an_enrolment_through_an_unknown_microphone_accepts_nobody(shared_data):
+    table = absolute(shared_data / "crema-d/manifest.csv").query(
+        "emotion in ('neutral', 'anger') and role == 'enrol'"
+    )
+    verifier = SpeakerVerifier(encoder="none").fit(table.query("split == 'train'").iloc[: 14 * 16])
+    foreign = absolute(shared_data / "emodb/manifest.csv").query("emotion == 'neutral'").iloc[:30]
+    with pytest.raises(InputError, match="new to this system"):
+        verifier.enroll_table(foreign)
+    assert verifier.speakers() == {}
+    trials = verifier.score(foreign, foreign)
+    refused = trials["note"].str.contains("unlike the training")
+    assert refused.mean() >= 0.5
+    assert not trials["accepted"][refused].any()
+    assert len(verifier.enroll_table(table.query("split == 'valid' and emotion == 'neutral'"))) == 10
