@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 _SMALL_FILES = ("*.json", "*.txt", "*.model")
 _WEIGHTS = ("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
-_INSTALL = "Install the extra (pip install 'speakergraph[pretrained]')"
+_INSTALL = "Install the extra speakergraph[pretrained] (in a clone: pip install '.[pretrained]')"
 
 
 @dataclass(frozen=True)

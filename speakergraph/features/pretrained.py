@@ -31,8 +31,9 @@ class PretrainedEncoder:
         name: A Whisper or wav2vec2-family model, by hub name or folder.
         layers: The layers to read, side by side. 0 is the input to the first transformer layer.
         window: Seconds a step.
-        level: The RMS that each clip is brought to first. With None, the features change with the
-            microphone's gain.
+        level: The RMS that each clip is brought to first; Whisper is then also kept from hearing the faint
+            detail that codecs change. With None, the model hears the clip as it is, and the features change
+            with the microphone's gain.
         revision: The exact model to insist on, as recorded in :attr:`settings`.
     """
 
@@ -74,7 +75,9 @@ class PretrainedEncoder:
 
     @cached_property
     def _model(self) -> WhisperLayers | Wav2Vec2Layers:
-        return (WhisperLayers if self._is_whisper else Wav2Vec2Layers)(self._checkpoint, self.layers)
+        if self._is_whisper:
+            return WhisperLayers(self._checkpoint, self.layers, masked=self.level is not None)
+        return Wav2Vec2Layers(self._checkpoint, self.layers)
 
     def __call__(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
         """``[steps, width]`` for each clip: the layers' means, side by side."""

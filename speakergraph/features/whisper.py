@@ -17,10 +17,19 @@ from speakergraph.features.hub import Checkpoint
 from speakergraph.features.spectra import HOP, mel_filters, mel_power
 from speakergraph.matmul import linear
 
+MASKED_TOP_BANDS = 3
+MASKING_FLOOR = 1e-6
 
-def whisper_log_mel(samples: np.ndarray, n_mels: int) -> np.ndarray:
-    """Whisper's input, ``[len(samples) // 160, n_mels]``, without its padding to 30 s."""
+
+def whisper_log_mel(samples: np.ndarray, n_mels: int, masked: bool = False) -> np.ndarray:
+    """Whisper's input, ``[len(samples) // 160, n_mels]``, without its padding to 30 s.
+
+    ``masked`` hides what lossy codecs change most: the top bands, and all that is 60 dB under the peak.
+    """
     power = mel_power(samples, mel_filters(n_mels))[: max(1, len(samples) // HOP)]
+    if masked:
+        power[:, -MASKED_TOP_BANDS:] = 0
+        power += MASKING_FLOOR * power.max()
     decades = np.log10(np.maximum(power, 1e-10))
     return (np.maximum(decades, decades.max() - 8) + 4) / 4
 
@@ -28,8 +37,8 @@ def whisper_log_mel(samples: np.ndarray, n_mels: int) -> np.ndarray:
 class WhisperLayers:
     """Maps clips to the states of some ``layers``, numbered as transformers' ``hidden_states`` are."""
 
-    def __init__(self, checkpoint: Checkpoint, layers: Sequence[int]) -> None:
-        config = checkpoint.config
+    def __init__(self, checkpoint: Checkpoint, layers: Sequence[int], masked: bool) -> None:
+        config, self.masked = checkpoint.config, masked
         self.layers, self.depth = list(layers), config["encoder_layers"]
         self.heads, self.n_mels = config["encoder_attention_heads"], config["num_mel_bins"]
         self.longest = 2 * HOP * config["max_source_positions"]
@@ -50,7 +59,10 @@ class WhisperLayers:
     def __call__(self, clips: Sequence[np.ndarray]) -> list[Tensor]:
         """One ``[layers, frames, width]`` tensor for each clip, at 50 frames a second."""
         positions = self.weights["embed_positions.weight"]
-        mels = [torch.from_numpy(whisper_log_mel(clip, self.n_mels)).to(positions.device) for clip in clips]
+        mels = [
+            torch.from_numpy(whisper_log_mel(clip, self.n_mels, self.masked)).to(positions.device)
+            for clip in clips
+        ]
         frames = self._convolve("conv2", self._convolve("conv1", mels, stride=1), stride=2)
         lengths = [len(clip) for clip in frames]
         x = torch.cat([clip + positions[: len(clip)] for clip in frames])

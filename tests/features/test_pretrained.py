@@ -138,3 +138,10 @@ def test_a_downloaded_model_needs_no_network_and_no_transformers(whisper, tmp_pa
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(InputError, match=r"speakergraph\[pretrained\].*--audio-encoder logmel"):
         PretrainedEncoder("someone/tiny")
+
+
+def test_hiss_far_under_the_peak_barely_moves_whisper(whisper):
+    tone = np.sin(np.arange(16000, dtype=np.float32) / 5) / 7
+    hissing = tone + 1e-3 * np.random.default_rng(0).standard_normal(16000, np.float32)
+    masked, plain = (PretrainedEncoder(whisper[0], level=level)([tone, hissing]) for level in (0.1, None))
+    assert np.abs(masked[0] - masked[1]).mean() < np.abs(plain[0] - plain[1]).mean() / 2
