@@ -28,9 +28,9 @@ def main(arguments: list[str] | None = None) -> None:
     given.out.mkdir(parents=True, exist_ok=True)
     for name in given.names or NAMES:
         module = importlib.import_module(f"benchmarks.{name}")
-        takes_corpus = "corpus" in inspect.signature(module.run).parameters
+        wanted = inspect.signature(module.run).parameters
         print(f"\n{name}: {module.__doc__.splitlines()[0]}", flush=True)
-        rows = module.run(given.quick, given.corpus) if takes_corpus else module.run(given.quick)
+        rows = module.run(**{name: getattr(given, name) for name in wanted})
         for row in rows:
             cells = (
                 f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"

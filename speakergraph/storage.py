@@ -105,6 +105,15 @@ def _refuse_to_overwrite(path: Path, overwrite: bool) -> None:
         raise InputError(f"{path} is in use as a drive or the current folder. Name a new folder inside it.")
 
 
+def refuse_other_contents(folder: Path, *kinds: str) -> None:
+    """Refuse a place to work in, unless it is new, empty, or already one of these ``kinds`` of folder."""
+    taken = folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*")))
+    if taken and not any((folder / f"{kind}.json").exists() for kind in kinds):
+        raise InputError(
+            f"{folder} already exists and is not a {kinds[0]}, so it was left as it is. Choose another name."
+        )
+
+
 def _clear_abandoned(target: Path, prefix: str) -> None:
     from filelock import FileLock
 

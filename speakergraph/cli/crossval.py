@@ -39,14 +39,14 @@ def crossval(
 
     from speakergraph.corpus.limits import some
     from speakergraph.emotion.cross_validation import KIND, cross_validate
-    from speakergraph.emotion.experiment import check_usable
     from speakergraph.emotion.inputs import load_corpus
     from speakergraph.emotion.settings import choose_settings
     from speakergraph.report.terminal import print_metrics, print_table
+    from speakergraph.storage import refuse_other_contents
 
     choose_settings(model, preset, {})
     if out:
-        check_usable(out, KIND)
+        refuse_other_contents(out, KIND)
     corpus = load_corpus(
         source,
         audio_encoder=audio_encoder,

@@ -53,7 +53,7 @@ def check_request(
     if seeds < 1 or not models:
         raise InputError(f"A comparison needs a model and a seed, but got {len(models)} and {seeds}.")
     choose_settings("sagmn", preset, settings)
-    experiment.check_usable(Path(out), KIND)
+    storage.refuse_other_contents(Path(out), KIND)
 
 
 def compare(

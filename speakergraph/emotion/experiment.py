@@ -19,19 +19,10 @@ from speakergraph.errors import InputError
 VERSION = 1
 
 
-def check_usable(folder: Path, kind: str) -> None:
-    """Refuse a place that holds anything but an experiment of this ``kind``."""
-    taken = folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*")))
-    if taken and not (folder / f"{kind}.json").exists():
-        raise InputError(
-            f"{folder} already exists and is not a {kind}, so it was left as it is. Choose another name."
-        )
-
-
 @contextmanager
 def claimed(folder: Path, kind: str, corpus: Corpus, settings: Mapping[str, Any]) -> Iterator[None]:
     """Hold ``folder`` for this experiment: a new folder, or one that the same experiment began."""
-    check_usable(folder, kind)
+    storage.refuse_other_contents(folder, kind)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / ".lock").acquire(timeout=0)

@@ -144,7 +144,9 @@ class EmotionRecognizer:
             from lightning.fabric import Fabric
 
             with quiet_lightning():
-                fabric = Fabric(self.device.type, "ddp", devices, nodes)
+                fabric = Fabric(
+                    accelerator=self.device.type, strategy="ddp", devices=devices, num_nodes=nodes
+                )
                 fabric.launch()
             self.device, self._distributed = fabric.device, True
             self.network_.to(self.device)
@@ -158,8 +160,8 @@ class EmotionRecognizer:
         shared = {name: width for name, width in corpus.widths.items() if name in widths}
         if not shared or any(widths[name] != width for name, width in shared.items()):
             raise InputError(
-                f"The run takes features of widths {widths}, but {corpus.source} has {corpus.widths} in every "
-                "utterance. Use the features that it was trained on."
+                f"The run takes features of widths {widths}, but {corpus.source} has {corpus.widths} in "
+                "every utterance. Use the features that it was trained on."
             )
         steps, absent = len(corpus.features[next(iter(shared))]), np.zeros(len(corpus), bool)
         present = {name: corpus.present.get(name, absent) for name in widths}

@@ -27,15 +27,7 @@ def rows_digest(corpus: Corpus) -> str:
 
 
 def check_usable(folder: Path) -> None:
-    """Refuse a place that holds anything but a run."""
-    is_run = any((folder / f"{kind}.json").exists() for kind in (FINISHED, UNFINISHED))
-    taken = folder.exists() and (
-        not folder.is_dir() or any(not p.name.startswith(".") for p in folder.iterdir())
-    )
-    if taken and not is_run:
-        raise InputError(
-            f"{folder} already exists and is not a run, so it was left as it is. Choose another name."
-        )
+    storage.refuse_other_contents(folder, FINISHED, UNFINISHED)
 
 
 def claim(folder: Path, identity: Mapping[str, Any]) -> bool:

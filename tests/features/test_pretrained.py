@@ -10,7 +10,6 @@ from safetensors.torch import load_file, save_file
 from transformers import Wav2Vec2FeatureExtractor, WhisperFeatureExtractor, WhisperModel
 
 from speakergraph.errors import InputError
-from speakergraph.features.audio import levelled
 from speakergraph.features.pretrained import DEFAULT_AUDIO_MODEL, PretrainedEncoder
 from tests.features.samples import noise, sound, tiny_wav2vec2, tiny_whisper
 
@@ -41,12 +40,12 @@ def test_every_whisper_layer_matches_transformers(whisper):
 
 def test_the_default_model_matches_transformers():
     try:
-        encoder = PretrainedEncoder()
+        encoder = PretrainedEncoder(level=None)
     except InputError as error:
         pytest.skip(str(error))
     clip = sound(1) + noise(16_000) / 10
     model = WhisperModel.from_pretrained(DEFAULT_AUDIO_MODEL, local_files_only=True)
-    expected = reference_states(model.encoder, levelled(clip, 0.1))[encoder.layers]
+    expected = reference_states(model.encoder, clip)[encoder.layers]
     np.testing.assert_allclose(
         encoder([clip])[0], np.hstack(expected.reshape(3, 5, 10, -1).mean(axis=2)), atol=1e-3
     )
