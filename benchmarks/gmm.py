@@ -1,5 +1,7 @@
 """One EM pass of a diagonal mixture against scikit-learn's, and on CUDA where there is a device."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from sklearn.mixture import GaussianMixture
@@ -11,7 +13,7 @@ WIDTH = 32
 
 
 def run(quick: bool) -> list[Row]:
-    components, count = (64, 2_000) if quick else (1024, 100_000)
+    components, count = (64, 2_000) if quick else (1024, 50_000)
     frames = np.random.default_rng(0).standard_normal((count, WIDTH), np.float32)
     start = (
         np.full(components, 1 / components, np.float32),
@@ -20,20 +22,25 @@ def run(quick: bool) -> list[Row]:
     )
     peer = GaussianMixture(components, covariance_type="diag")
 
-    def peer_pass() -> None:
+    def peer_pass(dtype: str) -> None:
         # Its public fit adds a second E step, which would flatter us.
-        peer.weights_, peer.means_, peer.precisions_cholesky_ = start
-        peer._m_step(frames, peer._e_step(frames)[1])
+        peer.weights_, peer.means_, peer.precisions_cholesky_, x = (
+            part.astype(dtype) for part in (*start, frames)
+        )
+        peer._m_step(x, peer._e_step(x)[1])
 
     def our_pass(device: str) -> None:
         mixture = Mixture(*(torch.tensor(part, dtype=torch.float64, device=device) for part in start))
         mixture.em_step(frames, torch.tensor(1e-3, device=device))
 
-    devices = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
-    seconds = race(
-        {"peer": peer_pass, **{name: lambda name=name: our_pass(name) for name in devices}}, rounds=3
-    )
-    case = f"EM pass, {components:,} Gaussians, {count:,} frames of {WIDTH}"
+    devices, dtypes = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"], ["float32", "float64"]
+    contenders = {
+        name: partial(our_pass if name in devices else peer_pass, name) for name in devices + dtypes
+    }
+    seconds = race(contenders, rounds=3)
+    case = f"EM pass, {components:,} Gaussians, {count:,} frames of {WIDTH}, float32 products"
     return [
-        against_peer(f"{case}, {name}", "scikit-learn", seconds[name], seconds["peer"]) for name in devices
+        against_peer(f"{case}, {device}", f"scikit-learn in {dtype}", seconds[device], seconds[dtype])
+        for device in devices
+        for dtype in dtypes
     ]

@@ -78,8 +78,8 @@ def write_verification_report(comparison: Comparison, path: str | Path) -> None:
     )
     if "shipped GhostVLAD" in results["systems"]:
         page.note(
-            "The shipped GhostVLAD has heard CREMA-D's train and valid speakers, so a threshold for it that "
-            "is fitted on them is too low."
+            "The shipped GhostVLAD has heard CREMA-D's train and valid speakers, so on that corpus "
+            "its threshold does not come from unheard speakers."
         )
     with page.figure("Detection error trade-off, as in the paper's Figure 2.", 8, 5) as figure:
         _draw_det(figure, comparison.curves)
