@@ -8,7 +8,9 @@ from typing import Any
 Row = dict[str, Any]
 
 
-def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 5, warm_up: int = 1) -> dict[str, float]:
+def race(
+    contenders: Mapping[str, Callable[[], object]], rounds: int = 5, warm_up: int = 1
+) -> dict[str, float]:
     """Return each contender's median seconds over ``rounds`` turns taken in rotation."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(warm_up + rounds):

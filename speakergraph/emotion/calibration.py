@@ -80,7 +80,9 @@ def _gate_objective(
     """The loss over all kinds of company, plus a penalty on each in which neighbours do harm."""
     graphs, count, device = natural + staged, len(targets), targets.device
     readings = list(network.read(graphs))
-    reading = Reading(*map(torch.cat, zip(*readings, strict=True)))  # type: ignore[arg-type]
+    reading = Reading(*map(torch.cat, zip(*readings, strict=True)))
+    alone = reading.alone
+    assert alone is not None
     targets = targets.repeat(len(graphs), 1, 1)
     rewards = torch.tensor([1.0] * len(natural) + [STAGED_REWARD] * len(staged), device=device)
     rewards = (rewards / rewards.sum()).repeat_interleave(count)
@@ -91,7 +93,7 @@ def _gate_objective(
 
     def objective() -> Tensor:
         losses = loss(network(reading), targets)
-        harm = scatter(losses - loss(network.calibrated(reading.alone), targets), company, reduce="mean")
+        harm = scatter(losses - loss(network.calibrated(alone), targets), company, reduce="mean")
         return losses @ rewards + count * HARM_PENALTY * harm.relu().square().sum()
 
     return objective

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from tempfile import TemporaryFile
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from speakergraph.nn.chunking import Chunking
 from speakergraph.nn.pamfn import PAMFN
 from speakergraph.nn.sagmn import SaGMN
 from speakergraph.nn.speaker_gate import SpeakerGate
-from speakergraph.nn.utterance_model import DEFAULT_HIDDEN_CHANNELS
+from speakergraph.nn.utterance_model import DEFAULT_HIDDEN_CHANNELS, UtteranceModel
 from speakergraph.storage import cache_folder
 
 MOST_MESSAGE_VALUES_IN_MEMORY = 1 << 27
@@ -59,6 +59,10 @@ class Network(torch.nn.Module):
         self.register_buffer("thresholds", torch.full((emotions,), 0.5))
 
     @property
+    def models(self) -> list[UtteranceModel]:
+        return cast(list[UtteranceModel], list(self.members))
+
+    @property
     def gate(self) -> SpeakerGate | None:
         return getattr(self.members[0], "gate", None)
 
@@ -68,7 +72,7 @@ class Network(torch.nn.Module):
         chunking = Chunking(transform=self.standardize, allocate=_spill_if_large, distributed=distributed)
         graphs = list(graphs)
         blended = self._blender(graphs[0])
-        for parts in zip(*(_read(member, graphs, chunking, blended) for member in self.members), strict=True):
+        for parts in zip(*(_read(member, graphs, chunking, blended) for member in self.models), strict=True):
             yield parts[0]._replace(logits=blended(torch.cat([part.logits for part in parts], 1)))
 
     def _blender(self, data: UtteranceGraph) -> Callable[[Tensor], Tensor]:
@@ -94,7 +98,7 @@ class Network(torch.nn.Module):
 
 
 def _read(
-    member: torch.nn.Module,
+    member: UtteranceModel,
     graphs: list[UtteranceGraph],
     chunking: Chunking,
     blended: Callable[[Tensor], Tensor],
@@ -113,7 +117,7 @@ def _read(
     return [Reading(*member.predict(graphs[0], chunking))] * len(graphs)
 
 
-def _layers(settings: Settings) -> dict[str, object]:
+def _layers(settings: Settings) -> dict[str, Any]:
     """The layer settings that the chosen model has."""
     known = {name: set(inspect.signature(model).parameters) for name, model in MODELS.items()}
     if unknown := set(settings.layers).difference(*known.values()):

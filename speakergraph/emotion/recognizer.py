@@ -25,6 +25,7 @@ from speakergraph.emotion.scoring import relabelled, scored_rows
 from speakergraph.emotion.settings import Settings, choose_settings, not_applicable
 from speakergraph.errors import InputError
 from speakergraph.metrics.emotion import emotion_metrics
+from speakergraph.nn.pamfn import PAMFN
 from speakergraph.speaker.voice import VoiceEncoder
 from speakergraph.storage import StrPath
 
@@ -111,8 +112,8 @@ class EmotionRecognizer:
             network = Network(self.settings, corpus.widths, len(corpus.emotions), given.y.ndim == 2)
             train_graph, valid_graph = (part.graph(self.settings) for part in learnt_from)
             network.standardize.fit(train_graph)
-            if self.settings.model == "p-amfn":
-                for member in network.members:
+            for member in network.models:
+                if isinstance(member, PAMFN):
                     member.fit_background(train_graph)
             training = Training(
                 network, self.settings, train_graph, valid_graph, folder and folder / run_folder.CHECKPOINT
@@ -237,6 +238,7 @@ class EmotionRecognizer:
             corpus = split_corpus(corpus)
         corpus = scored_rows(corpus, split, self._record["speakers"])
         corpus = relabelled(corpus, self.emotions_, self.network_.multi_label)
+        assert corpus.y is not None
         utterances = Utterances.of(corpus)
         graphs, conditions = evaluation_graphs(utterances, self.settings), {}
         for name, reading in zip(graphs, self.network_.read(graphs.values()), strict=True):

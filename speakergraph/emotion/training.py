@@ -125,7 +125,7 @@ class Training(lightning.LightningModule):
         return loss
 
     def loss_of(self, batch: UtteranceGraph, targets: Tensor) -> Tensor:
-        views = zip(*(member.training_logits(batch) for member in self.network.members), strict=True)
+        views = zip(*(member.training_logits(batch) for member in self.network.models), strict=True)
         return torch.stack([self.loss(torch.cat(logits, 1), targets) for logits in views]).mean()
 
     def on_train_epoch_end(self) -> None:

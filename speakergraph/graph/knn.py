@@ -67,7 +67,7 @@ def _faiss_candidates(vectors: Tensor, k: int) -> Tensor:
     index = faiss.index_factory(points.shape[1], f"IVF{lists},PQ{points.shape[1] // 2}x4fs")
     index.train(points[:: max(1, len(points) // (40 * lists))])
     index.add(points)
-    index.nprobe = PROBED_LISTS
+    faiss.extract_index_ivf(index).nprobe = PROBED_LISTS
     blocks = [index.search(points[at : at + 16384], k + 8)[1] for at in range(0, len(points), 16384)]
     return torch.cat([torch.from_numpy(block) for block in blocks])
 

@@ -30,7 +30,7 @@ class PAMFN(AMFN):
     background: Tensor
     groups: Tensor
 
-    @wraps(AMFN.__init__, assigned=())
+    @wraps(AMFN.__init__, assigned=())  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.register_buffer("background", torch.empty(0, 0))
