@@ -37,7 +37,8 @@ class Settings:
         linear_path: Whether a linear discriminant on the mean features joins one-of-many logits.
         k: How many utterances each listens to.
         between_speakers: Whether other speakers make up what a speaker's own utterances lack of ``k``.
-        epochs: The most epochs. By default, enough for about 800 updates, from 4 to 40.
+        epochs: The most epochs. By default from 4 to 40: enough for 800 updates, or up to four times that
+            for features under 384 wide.
         patience: Stop after this many epochs with no better valid UAR.
         batch_size: Utterances per update, over all devices.
         optimizer: ``"AdamW"`` or ``"Adamax"``.

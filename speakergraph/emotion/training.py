@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 HISTORY_COLUMNS = ("epoch", "train_loss", "valid_loss", "valid_uar")
 DEFAULT_UPDATES, FEWEST_EPOCHS, MOST_EPOCHS = 800, 4, 40
+PRETRAINED_WIDTH = 384
 WARM_UP_SHARE = 0.1
 
 
@@ -50,8 +51,8 @@ class Training(lightning.LightningModule):
         binary = network.multi_label or settings.model_per_emotion
         self.loss = BalancedLoss(train.y, len(network.offset), binary)
         self.updates_per_epoch = math.ceil(len(train.lengths) / settings.batch_size)
-        self.epochs = settings.epochs or min(
-            MOST_EPOCHS, max(FEWEST_EPOCHS, round(DEFAULT_UPDATES / self.updates_per_epoch))
+        self.epochs = settings.epochs or _default_epochs(
+            self.updates_per_epoch, len(network.standardize.mean)
         )
         self.history: list[list[float]] = []
         self.scores: list[list[float]] = []
@@ -210,6 +211,12 @@ class _Epochs:
             share = nodes.tensor_split(trainer.world_size)[trainer.global_rank]
             # Every process must take part in every update.
             yield self.loader.batch(share if len(share) else nodes)
+
+
+def _default_epochs(updates_per_epoch: int, width: int) -> int:
+    """Wide features come from a pretrained model and are soon fitted; narrow ones leave more to learn."""
+    updates = DEFAULT_UPDATES * min(4, max(1, PRETRAINED_WIDTH / width))
+    return min(MOST_EPOCHS, max(FEWEST_EPOCHS, round(updates / updates_per_epoch)))
 
 
 def _snapshot(module: torch.nn.Module) -> dict[str, Tensor]:
