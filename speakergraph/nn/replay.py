@@ -5,7 +5,7 @@ needs fixed shapes, so the same loop is recorded on padded buffers of a few roun
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
@@ -31,17 +31,18 @@ def run_loop(
     """
     steps, width = _rounded(len(packing.sizes)), _rounded(packing.sizes[0])
     packed = [*read, *changed]
-    if not packed[0].is_cuda or steps * width > MOST_RECORDED_ROWS or steps > MOST_RECORDED_STEPS:
+    too_large = steps * width > MOST_RECORDED_ROWS or steps > MOST_RECORDED_STEPS
+    if too_large or packed[0].device.type not in RECORDERS:
         loop(packing.sizes, *weights, *packed)
         return
     shapes = (*(weight.shape for weight in weights), *((steps * width, rows.shape[1]) for rows in packed))
-    graph, buffers = _recording(loop, steps, width, shapes, packed[0].dtype, packed[0].device)
+    replay, buffers = _recording(loop, steps, width, shapes, packed[0].dtype, packed[0].device)
     places = packing.step * width + packing.rank
     for buffer, weight in zip(buffers, weights, strict=False):
         buffer.copy_(weight)
     for buffer, rows in zip(buffers[len(weights) :], packed, strict=True):
         buffer.zero_().index_copy_(0, places, rows)
-    graph.replay()
+    replay()
     for buffer, rows in zip(buffers[-len(changed) :], changed, strict=True):
         torch.index_select(buffer, 0, places, out=rows)
 
@@ -60,17 +61,25 @@ def _recording(
     shapes: tuple[Sequence[int], ...],
     dtype: torch.dtype,
     device: torch.device,
-) -> tuple[torch.cuda.CUDAGraph, list[Tensor]]:
+) -> tuple[Callable[[], None], list[Tensor]]:
     # Buffers made in inference mode could not be refilled during training.
-    with torch.inference_mode(False), torch.no_grad(), torch.cuda.device(device):
+    with torch.inference_mode(False), torch.no_grad():
         buffers = [torch.zeros(tuple(shape), dtype=dtype, device=device) for shape in shapes]
+        return RECORDERS[device.type](partial(loop, [width] * steps, *buffers), device), buffers
+
+
+def _cuda_graph(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    with torch.cuda.device(device):
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             # cuBLAS sets itself up on first use, which may not happen during a recording.
-            loop([width] * steps, *buffers)
+            work()
             graph.capture_begin(capture_error_mode="thread_local")
-            loop([width] * steps, *buffers)
+            work()
             graph.capture_end()
         torch.cuda.current_stream().wait_stream(stream)
-    return graph, buffers
+    return graph.replay
+
+
+RECORDERS = {"cuda": _cuda_graph}
