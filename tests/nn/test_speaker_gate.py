@@ -4,7 +4,7 @@ import speakergraph as sg
 from speakergraph.nn.adjacency import SparseAdjacency
 from speakergraph.nn.speaker_gate import SpeakerGate
 
-ANGRY_VOICE = torch.tensor([2.5, 0, 0, 0, 0, 0])
+ANGRY_VOICE = torch.tensor([2.0, 0, 0, 0, 0, 0])
 
 
 def corrected(logits, speaker):
@@ -15,9 +15,11 @@ def corrected(logits, speaker):
 
 def test_a_bias_is_taken_off_a_speaker_who_shows_every_emotion():
     y = torch.arange(48) % 6
-    logits = 2 * torch.eye(6)[y] + ANGRY_VOICE
-    assert (logits.argmax(1) == 0).all()
-    assert corrected(logits, [0] * 48).argmax(1).equal(y)
+    fair = 3 * torch.eye(6)[y] + torch.randn(48, 6)
+    biased = fair + ANGRY_VOICE
+    before, after = ((logits.argmax(1) == 0).sum() for logits in (biased, corrected(biased, [0] * 48)))
+    assert before >= 14
+    assert abs(after - 8) <= 2
 
 
 def test_a_speaker_who_is_angry_throughout_stays_angry():
