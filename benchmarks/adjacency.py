@@ -16,7 +16,7 @@ from torch.nn import functional
 import speakergraph as sg
 from benchmarks.isolation import isolated, peak_memory
 from benchmarks.timing import Row
-from benchmarks.workloads import clustered_voices
+from benchmarks.workloads import clustered_voices, same_centre_recall
 from speakergraph.emotion.graphs import Utterances
 from speakergraph.graph.build import unconnected_graph
 from speakergraph.graph.data import chunks_by_length, first_rows
@@ -24,7 +24,7 @@ from speakergraph.graph.edges import connect
 from speakergraph.nn.packing import Packing
 
 CHANNELS, STEPS = 64, (4, 13)
-SIZES = (1_000, 4_000, 16_000, 64_000, 250_000, 1_000_000)
+SIZES = (1_000, 16_000, 64_000, 1_000_000)
 MOST_DENSE_OPERATIONS = 1e13
 TRAINING_BATCHES = 30
 
@@ -70,6 +70,8 @@ def measure(source: int | Path, adjacency: str, k: int) -> Row:
         first_pass, evidence = timed(partial(model.evidence, data))
         row["inference_s"] = first_pass + timed(partial(model.listen, data, evidence))[0]
     row["peak_mb"] = memory["megabytes"] - memory["before"]
+    if k and not isinstance(source, Path):
+        row["same_centre_recall"] = same_centre_recall(*data.edge_index)
     chunks = [(nodes, Packing(data.lengths[nodes])) for nodes in chunks_by_length(data.lengths, 4096)]
 
     @torch.no_grad()

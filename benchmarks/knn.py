@@ -1,15 +1,18 @@
 """Building the graph of distinct, generated 192-wide embeddings, against scikit-learn's search."""
 
 from functools import partial
+from pathlib import Path
 
 import torch
 from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.timing import Row, against_peer, race
 from benchmarks.workloads import clustered_voices, same_centre_recall
+from speakergraph import load_corpus
 from speakergraph.graph.build import unconnected_graph
 from speakergraph.graph.data import UtteranceGraph
 from speakergraph.graph.edges import connect
+from speakergraph.graph.knn import nearest_neighbours
 
 K = 16
 # Brute force costs the same for every query, so above this many the peer's time is scaled from a sample.
@@ -45,6 +48,17 @@ def one_speaker(count: int) -> Row:
     }
 
 
-def run(quick: bool) -> list[Row]:
-    sizes, speaker_sizes = ([500], [500]) if quick else ([23_000, 230_000, 1_000_000], [10_000, 100_000])
+def real_voices(corpus: Path) -> Row:
+    """How many of the exact neighbours the approximate search finds, were it used on this corpus."""
+    voices = torch.from_numpy(load_corpus(corpus).voice)
+    voices = voices[voices.any(1)]
+    exact, rough = (nearest_neighbours(voices, K, exact)[1] for exact in (True, False))
+    recall = float((exact[:, :, None] == rough[:, None]).any(2).float().mean())
+    return {"case": f"approximate search of the corpus's {len(voices):,} voices", "recall": recall}
+
+
+def run(quick: bool, corpus: Path | None) -> list[Row]:
+    if corpus:
+        return [real_voices(corpus)]
+    sizes, speaker_sizes = ([500], [500]) if quick else ([23_000, 230_000], [10_000, 100_000])
     return [*map(distinct_voices, sizes), *map(one_speaker, speaker_sizes)]

@@ -61,7 +61,7 @@ def one_long_utterance(count: int, steps: int) -> Row:
     graphs = {
         name: sg.utterance_graph({"x": x}, speaker=np.arange(len(x)) % 50) for name, x in inputs.items()
     }
-    seconds = race({name: partial(model.predict, data) for name, data in graphs.items()}, 3)
+    seconds = race({name: partial(model.predict, data) for name, data in graphs.items()}, 7)
     case = f"one {steps:,}-step utterance among {count:,} short ones"
     return {
         "case": case,

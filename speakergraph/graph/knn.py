@@ -11,7 +11,7 @@ from speakergraph.matmul import linear
 LARGEST_EXACT_SEARCH = 50_000
 SCORES_PER_BLOCK = 1 << 22
 COLUMNS_PER_GROUP = 32
-PROBED_LISTS = 48
+FEWEST_PROBED_LISTS, PROBED_SHARE = 48, 0.05
 FOLLOWED_NEIGHBOURS = 8
 
 
@@ -67,7 +67,7 @@ def _faiss_candidates(vectors: Tensor, k: int) -> Tensor:
     index = faiss.index_factory(points.shape[1], f"IVF{lists},PQ{points.shape[1] // 2}x4fs")
     index.train(points[:: max(1, len(points) // (40 * lists))])
     index.add(points)
-    faiss.extract_index_ivf(index).nprobe = PROBED_LISTS
+    faiss.extract_index_ivf(index).nprobe = max(FEWEST_PROBED_LISTS, round(PROBED_SHARE * lists))
     blocks = [index.search(points[at : at + 16384], k + 8)[1] for at in range(0, len(points), 16384)]
     return torch.cat([torch.from_numpy(block) for block in blocks])
 
