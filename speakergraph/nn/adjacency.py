@@ -21,7 +21,7 @@ PADDED_STEPS_PER_CHUNK = 1 << 14
 
 def _csr(counts: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks)")
         pointers = functional.pad(counts.cumsum(0), (1, 0))
         return torch.sparse_csr_tensor(
             pointers, columns, values, (len(counts), width), check_invariants=False
