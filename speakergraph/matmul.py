@@ -13,11 +13,12 @@ from torch.nn import functional
 
 # Below this many multiply-adds, oneDNN's set-up costs more than it saves.
 SMALLEST_ONEDNN_PRODUCT = 1 << 20
+SMALLEST_REPEATED_PRODUCT = 1 << 19
 LARGEST_UNROUNDED_ROWS = 64
 HAS_ONEDNN = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    and all(hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight"))
 )
 
 
@@ -37,21 +38,37 @@ def _row_unit(rows: int) -> int:
     return 1 << rows.bit_length() - 5 if rows > LARGEST_UNROUNDED_ROWS else 1
 
 
-def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    # It falls back on a very slow reference kernel for a weight with gaps between its rows.
-    if not weight.mT.is_contiguous():
+def spare_rows(rows: int) -> int:
+    """Return how many more rows a matrix's storage should hold, for :func:`linear` to use it with no copy."""
+    return -rows % _row_unit(rows)
+
+
+def _onednn(weight: Tensor, reused_on_rows: int = 0) -> Callable[..., Tensor]:
+    """Return ``multiply(x, bias=None)``. A weight that will be reused is laid out for the kernel once."""
+    if reused_on_rows:
+        weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), reused_on_rows)
+    elif not weight.mT.is_contiguous():
+        # It falls back on a very slow reference kernel for a weight with gaps between its rows.
         weight = weight.contiguous()
-    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+    product = torch.ops.mkldnn._linear_pointwise.default
+    return lambda x, bias=None: product(x, weight, bias, "none", [], "")
+
+
+def _rounded_up(rows: Tensor) -> Tensor:
+    """Append the spare rows. Their results are thrown away, so whatever follows in the storage will do."""
+    count, width = len(rows) + spare_rows(len(rows)), rows.shape[1]
+    room = rows.untyped_storage().nbytes() // rows.element_size() - rows.storage_offset()
+    if rows.is_contiguous() and room >= count * width:
+        return rows.as_strided((count, width), (width, 1))
+    return torch.cat([rows, rows.new_zeros(count - len(rows), width)]) if count > len(rows) else rows
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not _suits_onednn(x, weight):
         return functional.linear(x, weight, bias)
-    rows = x.reshape(-1, x.shape[-1])
-    if spare := -len(rows) % _row_unit(len(rows)):
-        rows = torch.cat([rows, rows.new_zeros(spare, rows.shape[1])])
+    rows = _rounded_up(x.reshape(-1, x.shape[-1]))
     # Shrunk rather than sliced, since autograd forbids changing a custom function's view in place.
-    return _onednn(rows, weight, bias).resize_(*x.shape[:-1], len(weight))
+    return _onednn(weight)(rows, bias).resize_(*x.shape[:-1], len(weight))
 
 
 def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
@@ -61,7 +78,7 @@ def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     whole = len(x) - len(x) % _row_unit(len(x))
     # The left operand is copied to transpose it, so the narrower one goes there.
     left, right = (grad, x) if grad.shape[1] <= 2 * x.shape[1] else (x, grad)
-    product = _onednn(left[:whole].T, right[:whole].T).addmm_(left[whole:].T, right[whole:])
+    product = _onednn(right[:whole].T)(left[:whole].T).addmm_(left[whole:].T, right[whole:])
     return product if left is grad else product.T
 
 
@@ -90,14 +107,15 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return _product(x, weight, bias)
 
 
-def accumulator(weight: Tensor) -> Callable[[Tensor, Tensor], object]:
-    """Return ``add(total, x)``, which adds ``x @ weight.T`` to ``total`` in place, for use in a loop."""
-    weight = weight.contiguous()
-    transposed = weight.T.contiguous()
+def accumulator(weight: Tensor, sizes: list[int]) -> Callable[[Tensor, Tensor], object]:
+    """Return ``add(total, x)``, which adds ``x @ weight.T`` to ``total`` in place.
 
-    def add(total: Tensor, x: Tensor) -> Tensor:
-        if _suits_onednn(x, weight):
-            return total.add_(_onednn(x, weight))
-        return total.addmm_(x, transposed)
-
-    return add
+    It is for a loop in which ``x`` has each of ``sizes`` rows.
+    """
+    transposed = weight.T
+    if not _suits_onednn(weight.new_empty(max(sizes), weight.shape[1]), weight):
+        return lambda total, x: total.addmm_(x, transposed)
+    multiply, fewest_rows = _onednn(weight, max(sizes)), SMALLEST_REPEATED_PRODUCT / weight.numel()
+    return lambda total, x: (
+        total.add_(multiply(x)) if x.shape[0] >= fewest_rows else total.addmm_(x, transposed)
+    )

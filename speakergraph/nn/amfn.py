@@ -38,4 +38,4 @@ class AMFN(UtteranceModel):
         torch.nn.init.xavier_uniform_(self.projection.weight)
 
     def remember(self, states: States, data: UtteranceGraph) -> Tensor:
-        return self.memory(self.projection(states.cell_pairs()), states.packing)
+        return self.memory(states.projected_pairs(self.projection.weight), states.packing)

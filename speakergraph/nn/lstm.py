@@ -16,7 +16,7 @@ tanh_slope = torch.ops.aten.tanh_backward
 
 
 def _forward_loop(sizes: list[int], weight: Tensor, gates: Tensor, cells: Tensor, outputs: Tensor) -> None:
-    add_recurrent = accumulator(weight)
+    add_recurrent = accumulator(weight, sizes)
     minus_one = gates.new_full((), -1)
     parts = (gates, *gates.chunk(4, 1), cells, outputs)
     last_cell = last_output = None
@@ -47,7 +47,7 @@ def _backward_loop(
     gate_slopes: Tensor,
 ) -> None:
     """Turn ``gate_slopes`` into the gradient of the gates' inputs, last step first."""
-    add_recurrent = accumulator(weight.T)
+    add_recurrent = accumulator(weight.T.contiguous(), sizes)
     by_gate = gate_slopes.unflatten(1, (4, -1))
     parts = (forgets, output_slopes, grad_cells, grad_cells[:, None], grad_outputs, gate_slopes)
     rows = zip(
@@ -134,7 +134,7 @@ class TemporalAttention(torch.nn.Module):
 
     def forward(self, outputs: Tensor, packing: Packing) -> Tensor:
         # tanh bounds the scores, so exp needs no maximum taken off first.
-        weights = (outputs * self.weight).sum(1, keepdim=True).tanh().exp()
+        weights = (outputs @ self.weight).to(outputs).tanh().exp()[:, None]
         count = len(packing.lengths)
         total = weights.new_zeros(count, 1).index_add_(0, packing.node, weights)
         return (

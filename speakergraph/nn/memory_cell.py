@@ -78,15 +78,12 @@ class GraphMemoryCell(torch.nn.Module):
             torch.nn.init.uniform_(self.gain, -1, 1)
 
     def forward(self, x: Tensor, data: UtteranceGraph) -> Tensor:
-        nodes = torch.arange(len(data.lengths), device=x.device)
-        return self.listen(self.link(data, self.messages(x)), nodes, Packing(data.lengths))
-
-    def messages(self, x: Tensor) -> Tensor:
-        """Return ``c W``, the first half of the convolution, which needs no neighbours."""
-        return linear(x, self.conv.lin.weight).to(self.conv.lin.weight.dtype)
+        nodes, packing = torch.arange(len(data.lengths), device=x.device), Packing(data.lengths)
+        messages = linear(x, self.conv.lin.weight).to(self.conv.lin.weight.dtype)
+        return self.memory(self.align(self.link(data, messages), nodes, packing), packing)
 
     def link(self, data: UtteranceGraph, messages: Tensor) -> Adjacency:
-        """Join the messages of all utterances, laid end to end, to the graph."""
+        """Join the messages ``c W`` of all utterances, laid end to end, to the graph."""
         knows_voices = "speaker" in data or "embedding" in data
         return ADJACENCIES[self.adjacency if knows_voices else "sparse"](data, messages, self._propagate)
 
@@ -94,9 +91,8 @@ class GraphMemoryCell(torch.nn.Module):
         with torch.autocast(messages.device.type, enabled=False):
             return self.conv.propagate(matrix, x=messages, edge_weight=None)
 
-    def listen(self, adjacency: Adjacency, nodes: Tensor, packing: Packing) -> Tensor:
-        """Return the memory of ``nodes``, packed by ``packing``, with all their neighbours heard."""
+    def align(self, adjacency: Adjacency, nodes: Tensor, packing: Packing) -> Tensor:
+        """Return Eq. 2 before its ReLU for ``nodes``, packed by ``packing``."""
         heard, self_weight = adjacency.mix(nodes, packing)
         own = packing.pack(adjacency.messages, adjacency.start[nodes])
-        aligned = heard.addcmul(own, self_weight) if self.gain is None else own.addcmul(heard, self.gain)
-        return self.memory(aligned, packing)
+        return heard.addcmul(own, self_weight) if self.gain is None else own.addcmul(heard, self.gain)

@@ -2,8 +2,10 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from speakergraph.graph.data import first_rows, spans
+from speakergraph.matmul import spare_rows
 
 
 class Packing:
@@ -38,7 +40,8 @@ class Packing:
 
     def pack(self, values: Tensor, start: Tensor) -> Tensor:
         """Gather the rows of ``values``, in which each utterance's steps run on from ``start``."""
-        return values.index_select(0, start[self.node] + self.step)
+        rows = start[self.node] + self.step
+        return values.index_select(0, functional.pad(rows, (0, spare_rows(len(rows)))))[: len(rows)]
 
     def unpack(self, values: Tensor) -> Tensor:
         """Lay packed rows end to end, utterance by utterance."""

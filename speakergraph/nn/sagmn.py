@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from speakergraph.graph.data import UtteranceGraph, first_rows, spans
+from speakergraph.graph.data import UtteranceGraph, first_rows
 from speakergraph.nn.chunking import Chunking
 from speakergraph.nn.memory_cell import GraphMemoryCell
 from speakergraph.nn.packing import Packing
@@ -69,13 +69,13 @@ class SaGMN(UtteranceModel):
 
     def training_logits(self, data: UtteranceGraph) -> list[Tensor]:
         """Return the logits before the gate, which is better fitted afterwards, on unseen speakers."""
-        evidence, together, _ = self._both_passes(data)
-        return [together.logits] if self.gate is None else [together.logits, evidence.alone]
+        alone, together, _ = self._both_passes(data)
+        return [together.logits] if self.gate is None else [together.logits, alone]
 
     def predict(self, data: UtteranceGraph, chunking: Chunking | None = None) -> Output:
         evidence = self.evidence(data, chunking)
         with torch.no_grad():
-            return self._gated(evidence, *self.listen(data, evidence, chunking))
+            return self._gated(evidence.alone, *self.listen(data, evidence, chunking))
 
     def evidence(self, data: UtteranceGraph, chunking: Chunking | None = None) -> Evidence:
         """The first half of :meth:`predict`, which holds for any edges among the same utterances."""
@@ -89,9 +89,11 @@ class SaGMN(UtteranceModel):
             start = first_rows(data.lengths)
 
             def work(nodes: Tensor) -> Sequence[Tensor]:
-                found, _ = self._first_pass(chunking.load(data, nodes, device))
-                messages.index_copy_(0, spans(start[nodes], data.lengths[nodes]).to(device), found.messages)
-                return found.context, found.alone
+                own, context, packing = self._encoded(chunking.load(data, nodes, device))
+                messages.index_copy_(0, start[nodes].to(device)[packing.node] + packing.step, own)
+                if self.gate is None:
+                    return context, context[:, :0]
+                return context, self.classify(context, self.cell.memory(own, packing))
 
             context, alone = chunking.collect(data, work)
             return Evidence(chunking.merged(data, messages), context, alone)
@@ -106,30 +108,33 @@ class SaGMN(UtteranceModel):
 
             def work(nodes: Tensor) -> Output:
                 nodes = nodes.to(device)
-                memory = self.cell.listen(adjacency, nodes, Packing(adjacency.lengths[nodes]))
+                packing = Packing(adjacency.lengths[nodes])
+                memory = self.cell.memory(self.cell.align(adjacency, nodes, packing), packing)
                 return Output(self.classify(evidence.context[nodes], memory), memory)
 
             together = Output(*chunking.collect(data, work))
             return together, None if self.gate is None else self.gate.survey(evidence.alone, adjacency)
 
-    def _first_pass(self, data: UtteranceGraph) -> tuple[Evidence, Packing]:
+    def _encoded(self, data: UtteranceGraph) -> tuple[Tensor, Tensor, Packing]:
+        """Return the packed messages, the context and their packing."""
         states = self.encode(data)
-        messages, context = self.cell.messages(states.cell_pairs()), self.context(states)
-        alone = context[:, :0]
-        if self.gate is not None:
-            alone = self.classify(context, self.cell.memory(messages, states.packing))
-        return Evidence(states.packing.unpack(messages), context, alone), states.packing
+        return states.projected_pairs(self.cell.conv.lin.weight), self.context(states), states.packing
 
-    def _both_passes(self, data: UtteranceGraph) -> tuple[Evidence, Output, Tensor | None]:
-        evidence, packing = self._first_pass(data)
-        adjacency = self.cell.link(data, evidence.messages)
-        memory = self.cell.listen(
-            adjacency, torch.arange(len(data.lengths), device=data.lengths.device), packing
-        )
-        survey = None if self.gate is None else self.gate.survey(evidence.alone, adjacency)
-        return evidence, Output(self.classify(evidence.context, memory), memory), survey
+    def _both_passes(self, data: UtteranceGraph) -> tuple[Tensor, Output, Tensor | None]:
+        """Return the logits of each utterance alone, the output with neighbours, and the gate's survey."""
+        own, context, packing = self._encoded(data)
+        adjacency = self.cell.link(data, packing.unpack(own))
+        aligned = self.cell.align(adjacency, torch.arange(len(context), device=context.device), packing)
+        if self.gate is None:
+            memory = self.cell.memory(aligned, packing)
+            return context[:, :0], Output(self.classify(context, memory), memory), None
+        # Each utterance goes in twice, on adjacent rows, so that one step loop serves both passes.
+        twice = torch.stack([own, aligned], 1).flatten(0, 1)
+        memories = self.cell.memory(twice, Packing(data.lengths.repeat_interleave(2)))
+        alone, together = (self.classify(context, memories[at::2]) for at in range(2))
+        return alone, Output(together, memories[1::2]), self.gate.survey(alone, adjacency)
 
-    def _gated(self, evidence: Evidence, together: Output, survey: Tensor | None) -> Output:
+    def _gated(self, alone: Tensor, together: Output, survey: Tensor | None) -> Output:
         if self.gate is None:
             return together
-        return Output(self.gate(evidence.alone, together.logits, survey), together.memory)
+        return Output(self.gate(alone, together.logits, survey), together.memory)

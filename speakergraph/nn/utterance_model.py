@@ -8,6 +8,7 @@ from torch import Tensor
 
 from speakergraph.errors import InputError
 from speakergraph.graph.data import UtteranceGraph
+from speakergraph.matmul import linear
 from speakergraph.nn.chunking import Chunking
 from speakergraph.nn.dense import perceptron, reset_children
 from speakergraph.nn.lstm import PackedLSTM, TemporalAttention
@@ -34,6 +35,12 @@ class States(NamedTuple):
     def cell_pairs(self) -> Tensor:
         """Return the cell states of the step before and of this step, ``[steps, 2 * all hidden]``."""
         return torch.cat([*map(self.packing.previous, self.cells), *self.cells], 1)
+
+    def projected_pairs(self, weight: Tensor) -> Tensor:
+        """Return ``cell_pairs() @ weight.T``, shifting the narrow product rather than the wide states."""
+        both = linear(torch.cat(list(self.cells), 1), torch.cat(weight.chunk(2, 1))).to(weight.dtype)
+        before, now = both.chunk(2, 1)
+        return self.packing.previous(before).add_(now)
 
 
 class UtteranceModel(torch.nn.Module):
