@@ -1,7 +1,7 @@
 """Matrix products on the fastest back end at hand.
 
 PyTorch sends float32 products on a CPU to its BLAS, which on some processors runs at under half of
-oneDNN's rate. oneDNN has no public entry for float32, so its private one is called here and nowhere else.
+oneDNN's rate. oneDNN has no public entry for float32, so its private ones are called here and nowhere else.
 """
 
 from collections.abc import Callable

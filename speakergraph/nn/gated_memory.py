@@ -11,7 +11,6 @@ from speakergraph.matmul import linear, weight_gradient
 from speakergraph.nn.dense import Linear, perceptron, reset_children, tanh
 from speakergraph.nn.lstm import sigmoid_slope
 from speakergraph.nn.packing import Packing
-from speakergraph.nn.replay import run_loop
 
 
 def _forward_loop(
@@ -83,7 +82,7 @@ class _Recurrence(torch.autograd.Function):
             drive.new_empty(len(drive), len(bias)),
             torch.empty_like(proposals),
         )
-        run_loop(_forward_loop, packing, [recurrent, outgoing, bias], [proposals], [hiddens, gates, memories])
+        _forward_loop(packing.sizes, recurrent, outgoing, bias, proposals, hiddens, gates, memories)
         ctx.packing = packing
         ctx.save_for_backward(proposals, recurrent, outgoing, hiddens, gates, memories)
         return memories[packing.last]
@@ -98,8 +97,9 @@ class _Recurrence(torch.autograd.Function):
         slopes = sigmoid_slope(torch.cat([previous, proposals], 1), gates)
         grad_memories = torch.zeros_like(memories).index_copy_(0, packing.last, grad_last)
         grad_hiddens = torch.empty_like(hiddens)
-        changed = [grad_memories, grad_hiddens, slopes]
-        run_loop(_backward_loop, packing, [recurrent, outgoing], [keeps, hiddens.sign()], changed)
+        _backward_loop(
+            packing.sizes, recurrent, outgoing, keeps, hiddens.sign(), grad_memories, grad_hiddens, slopes
+        )
         return (
             grad_hiddens,
             grad_memories.mul_(updates),

@@ -9,7 +9,6 @@ from torch.autograd.function import once_differentiable
 from speakergraph.matmul import accumulator, linear, weight_gradient
 from speakergraph.nn.dense import tanh
 from speakergraph.nn.packing import Packing
-from speakergraph.nn.replay import run_loop
 
 sigmoid_slope = torch.ops.aten.sigmoid_backward
 tanh_slope = torch.ops.aten.tanh_backward
@@ -73,7 +72,7 @@ class _Recurrence(torch.autograd.Function):
     def forward(ctx: Any, gates: Tensor, weight: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
         # `gates` is overwritten: it is a fresh product, whose own backward pass does not read it.
         cells, outputs = (gates.new_empty(len(gates), weight.shape[1]) for _ in range(2))
-        run_loop(_forward_loop, packing, [weight], [], [gates, cells, outputs])
+        _forward_loop(packing.sizes, weight, gates, cells, outputs)
         ctx.packing = packing
         ctx.save_for_backward(weight, gates, cells, outputs)
         return outputs, cells
@@ -90,8 +89,12 @@ class _Recurrence(torch.autograd.Function):
         sigmoid_slope(packing.previous(cells), forget, grad_input=forget_slope)
         tanh_slope(enter, candidate, grad_input=candidate_slope)
         sigmoid_slope(squashed, leave, grad_input=leave_slope)
-        grads = [grad.clone(memory_format=torch.contiguous_format) for grad in (grad_cells, grad_outputs)]
-        run_loop(_backward_loop, packing, [weight], [forget, tanh_slope(leave, squashed)], [*grads, slopes])
+        grad_cells, grad_outputs = (
+            grad.clone(memory_format=torch.contiguous_format) for grad in (grad_cells, grad_outputs)
+        )
+        _backward_loop(
+            packing.sizes, weight, forget, tanh_slope(leave, squashed), grad_cells, grad_outputs, slopes
+        )
         return slopes, weight_gradient(slopes[packing.sizes[0] :], packing.earlier(outputs)), None
 
 

@@ -18,7 +18,6 @@ class Packing:
         sizes: How many utterances are still going at each step.
         node: The utterance of each row, ``[steps]``.
         step: The step of each row, ``[steps]``.
-        rank: Each row's place within its step, ``[steps]``.
         last: Each utterance's last row, ``[N]``.
     """
 
@@ -28,11 +27,11 @@ class Packing:
         sizes = lengths.bincount().flip(0).cumsum(0).flip(0)[1:]
         self.sizes: list[int] = sizes.tolist()
         self.step = torch.repeat_interleave(sizes)
-        self.rank = spans(torch.zeros_like(sizes), sizes)
-        self.node = order[self.rank]
+        rank = spans(torch.zeros_like(sizes), sizes)
+        self.node = order[rank]
         self._first_row, self._rank_of_node = first_rows(sizes), order.argsort()
         self.last = self.row(torch.arange(len(lengths), device=lengths.device), lengths - 1)
-        self._earlier = self._first_row[self.step[len(lengths) :] - 1] + self.rank[len(lengths) :]
+        self._earlier = self._first_row[self.step[len(lengths) :] - 1] + rank[len(lengths) :]
 
     def row(self, node: Tensor, step: Tensor) -> Tensor:
         """Return the row that holds each ``step`` of each ``node``."""

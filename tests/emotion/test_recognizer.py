@@ -34,6 +34,14 @@ def test_the_graph_helps_whole_speakers_and_harms_no_one(corpus, trained):
     assert min(ours.values()) > plain["uar"] - 0.05
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_a_run_from_a_gpu_predicts_the_same_on_a_cpu(corpus, trained, tmp_path):
+    trained.save(tmp_path / "run")
+    on_cpu = sg.EmotionRecognizer.load(tmp_path / "run", device="cpu")
+    assert trained.device.type == "cuda"
+    np.testing.assert_allclose(on_cpu.probabilities(corpus), trained.probabilities(corpus), atol=1e-4)
+
+
 def test_row_order_and_spilling_to_disk_change_nothing(corpus, trained, monkeypatch):
     expected, order = trained.probabilities(corpus), np.random.default_rng(0).permutation(len(corpus))
     monkeypatch.setattr(network, "MOST_MESSAGE_VALUES_IN_MEMORY", 0)
