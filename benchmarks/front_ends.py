@@ -5,7 +5,7 @@ import tempfile
 import numpy as np
 import torch
 
-from benchmarks.timing import Row, against_peer, race
+from benchmarks.timing import BLAS_REST, Row, against_peer, race
 from speakergraph.features import logmel
 from speakergraph.features.pretrained import PretrainedEncoder
 
@@ -68,7 +68,11 @@ def _log_mel(clips: list[np.ndarray], rounds: int) -> Row:
 
     ours = logmel.LogMelEncoder()
     np.testing.assert_allclose(ours(clips[:1])[0][:10], peer(clips[0])[:10], atol=1e-3)
-    seconds = race({"ours": lambda: ours(clips), "peer": lambda: [peer(clip) for clip in clips]}, 3 * rounds)
+    seconds = race(
+        {"ours": lambda: ours(clips), "peer": lambda: [peer(clip) for clip in clips]},
+        3 * rounds,
+        rest=BLAS_REST,
+    )
     return against_peer(
         f"Log-mel features of {len(clips)} clips", "librosa", seconds["ours"], seconds["peer"]
     )

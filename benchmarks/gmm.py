@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from sklearn.mixture import GaussianMixture
 
-from benchmarks.timing import Row, against_peer, race
+from benchmarks.timing import BLAS_REST, Row, against_peer, race
 from speakergraph.speaker.mixture import Mixture
 
 WIDTH = 32
@@ -37,7 +37,7 @@ def run(quick: bool) -> list[Row]:
     contenders = {
         name: partial(our_pass if name in devices else peer_pass, name) for name in devices + dtypes
     }
-    seconds = race(contenders, rounds=3)
+    seconds = race(contenders, rounds=1 if quick else 5, rest=BLAS_REST)
     case = f"EM pass, {components:,} Gaussians, {count:,} frames of {WIDTH}, float32 products"
     return [
         against_peer(f"{case}, {device}", f"scikit-learn in {dtype}", seconds[device], seconds[dtype])

@@ -6,15 +6,18 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 Row = dict[str, Any]
+# numpy's BLAS threads spin on after a call, and would take a core from whoever comes next.
+BLAS_REST = 0.2
 
 
 def race(
-    contenders: Mapping[str, Callable[[], object]], rounds: int = 5, warm_up: int = 1
+    contenders: Mapping[str, Callable[[], object]], rounds: int = 5, warm_up: int = 1, rest: float = 0.0
 ) -> dict[str, float]:
-    """Return each contender's median seconds over ``rounds`` turns taken in rotation."""
+    """Return each contender's median seconds over ``rounds`` turns taken in rotation, ``rest`` s apart."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(warm_up + rounds):
         for name, work in contenders.items():
+            time.sleep(rest)
             began = time.perf_counter()
             work()
             seconds[name].append(time.perf_counter() - began)

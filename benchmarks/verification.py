@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 
 from benchmarks.isolation import isolated, peak_memory
-from benchmarks.timing import Row, against_peer, race
+from benchmarks.timing import BLAS_REST, Row, against_peer, race
 from speakergraph.corpus.generated import generate_recordings
 from speakergraph.features.audio import SAMPLE_RATE
 from speakergraph.features.mfcc import HIGHEST_HERTZ, LOWEST_HERTZ, MFCC
@@ -38,7 +38,7 @@ def _mfcc(count: int) -> Row:
             )
             librosa.feature.delta(cepstra[1:], width=5, mode="nearest")
 
-    seconds = race({"ours": lambda: ours(clips), "peer": peer})
+    seconds = race({"ours": lambda: ours(clips), "peer": peer}, rest=BLAS_REST)
     return against_peer(
         f"MFCC with deltas, {count} clips of 2.5 s", "librosa", seconds["ours"], seconds["peer"]
     )

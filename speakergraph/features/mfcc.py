@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from speakergraph.features.spectra import mel_filters, mel_power
+from speakergraph.features.spectra import mel_filters, mel_power, product
 
 LOWEST_HERTZ, HIGHEST_HERTZ = 20.0, 7600.0
 RANGE_DB = 80.0
@@ -53,7 +53,7 @@ class MFCC:
     def _frames(self, samples: np.ndarray) -> np.ndarray:
         power = mel_power(samples, mel_filters(self.bands, LOWEST_HERTZ, HIGHEST_HERTZ, self.window))
         floor = max(float(power.max()) * 10 ** (-RANGE_DB / 10), 1e-10)
-        cepstra = 10 * np.log10(np.maximum(power, floor)) @ _cosines(self.bands, self.coefficients)
+        cepstra = product(10 * np.log10(np.maximum(power, floor)), _cosines(self.bands, self.coefficients))
         frames = np.concatenate([cepstra, deltas(cepstra)], axis=1)
         if self.normalise:
             frames = (frames - frames.mean(0)) / np.maximum(frames.std(0), 1e-3)

@@ -50,5 +50,14 @@ def mel_power(samples: np.ndarray, filters: np.ndarray, hop: int = HOP) -> np.nd
     for first in range(0, len(frames), _FRAMES_AT_ONCE):
         part = slice(first, first + _FRAMES_AT_ONCE)
         magnitudes = np.abs(torch.fft.rfft(frames[part] * _hann(n_fft)).numpy())
-        np.matmul(np.square(magnitudes, out=magnitudes), filters, out=power[part])
+        power[part] = product(np.square(magnitudes, out=magnitudes), filters)
     return power
+
+
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """``left @ right`` on torch's threads.
+
+    numpy's BLAS has a pool of its own. Both pools spin between calls, so code that alternates between them
+    can wait milliseconds for a core each time.
+    """
+    return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
