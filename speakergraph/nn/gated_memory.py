@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from speakergraph.matmul import linear, weight_gradient
 from speakergraph.nn.dense import Linear, perceptron, reset_children, tanh
 from speakergraph.nn.lstm import sigmoid_slope
-from speakergraph.nn.packing import Packing
+from speakergraph.nn.packing import Packing, by_step
 
 
 def _forward_loop(
@@ -26,11 +26,9 @@ def _forward_loop(
     recurrent, outgoing = recurrent.T.contiguous(), outgoing.T.contiguous()
     parts = (proposals, hiddens, gates, *gates.chunk(2, 1), memories)
     last = None
-    for size, proposal, hidden, gate, keep, update, memory in zip(
-        sizes, *(part.split_with_sizes(sizes) for part in parts), strict=True
-    ):
+    for proposal, hidden, gate, keep, update, memory in by_step(sizes, *parts):
         if last is not None:
-            last = last[:size]
+            last = last[: memory.shape[0]]
             hidden.addmm_(last, recurrent)
         torch.addmm(bias, hidden.relu_(), outgoing, out=gate).sigmoid_()
         torch.mul(update, proposal, out=memory)
@@ -51,11 +49,9 @@ def _backward_loop(
 ) -> None:
     """Turn ``gate_slopes`` into the gradient of the gates' inputs, last step first."""
     parts = (keeps, active, grad_memories, grad_memories[:, None], grad_hiddens, gate_slopes)
-    rows = zip(
-        *(part.split_with_sizes(sizes) for part in (*parts, gate_slopes.unflatten(1, (2, -1)))), strict=True
-    )
+    steps = by_step(sizes, *parts, gate_slopes.unflatten(1, (2, -1)), last_first=True)
     later = None
-    for keep, is_active, grad_memory, spread, grad_hidden, gate, gate_pair in reversed(list(rows)):
+    for keep, is_active, grad_memory, spread, grad_hidden, gate, gate_pair in steps:
         if later is not None:
             later_keep, later_memory, later_hidden = later
             grad_memory[: later_keep.shape[0]].addcmul_(later_memory, later_keep).addmm_(

@@ -8,7 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from speakergraph.matmul import accumulator, linear, weight_gradient
 from speakergraph.nn.dense import tanh
-from speakergraph.nn.packing import Packing
+from speakergraph.nn.packing import Packing, by_step
 
 sigmoid_slope = torch.ops.aten.sigmoid_backward
 tanh_slope = torch.ops.aten.tanh_backward
@@ -19,9 +19,8 @@ def _forward_loop(sizes: list[int], weight: Tensor, gates: Tensor, cells: Tensor
     minus_one = gates.new_full((), -1)
     parts = (gates, *gates.chunk(4, 1), cells, outputs)
     last_cell = last_output = None
-    for size, gate, enter, forget, candidate, leave, cell, output in zip(
-        sizes, *(part.split_with_sizes(sizes) for part in parts), strict=True
-    ):
+    for gate, enter, forget, candidate, leave, cell, output in by_step(sizes, *parts):
+        size = gate.shape[0]
         if last_output is not None:
             add_recurrent(gate, last_output[:size])
         # Both tanh are spelt as in `dense.tanh`, in place, so that one sigmoid serves all four gates.
@@ -49,11 +48,9 @@ def _backward_loop(
     add_recurrent = accumulator(weight.T.contiguous(), sizes)
     by_gate = gate_slopes.unflatten(1, (4, -1))
     parts = (forgets, output_slopes, grad_cells, grad_cells[:, None], grad_outputs, gate_slopes)
-    rows = zip(
-        *(part.split_with_sizes(sizes) for part in (*parts, by_gate[:, :3], by_gate[:, 3])), strict=True
-    )
+    steps = by_step(sizes, *parts, by_gate[:, :3], by_gate[:, 3], last_first=True)
     later = None
-    for forget, slope, grad_cell, spread, grad_output, gate, cell_gates, leave_gate in reversed(list(rows)):
+    for forget, slope, grad_cell, spread, grad_output, gate, cell_gates, leave_gate in steps:
         if later is not None:
             later_forget, later_cell, later_gate = later
             size = later_gate.shape[0]

@@ -1,11 +1,27 @@
 """The time-major layout in which recurrences run with no padding."""
 
+from collections.abc import Iterator
+from itertools import accumulate
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from speakergraph.graph.data import first_rows, spans
 from speakergraph.matmul import spare_rows
+
+# Thousands of live views would set off Python's full garbage collection, which takes longer than the loop.
+STEPS_VIEWED_AT_ONCE = 64
+
+
+def by_step(sizes: list[int], *packed: Tensor, last_first: bool = False) -> Iterator[tuple[Tensor, ...]]:
+    """Yield, for each step of a packing with these ``sizes``, a view of its rows in each tensor."""
+    order = slice(None, None, -1 if last_first else 1)
+    first_row = [0, *accumulate(sizes)]
+    for step in range(0, len(sizes), STEPS_VIEWED_AT_ONCE)[order]:
+        block = sizes[step : step + STEPS_VIEWED_AT_ONCE]
+        rows = slice(first_row[step], first_row[step + len(block)])
+        yield from zip(*(values[rows].split_with_sizes(block)[order] for values in packed), strict=True)
 
 
 class Packing:
