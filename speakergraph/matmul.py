@@ -102,7 +102,8 @@ class _Linear(torch.autograd.Function):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return ``x @ weight.T + bias``, like :func:`torch.nn.functional.linear`."""
-    if torch.is_grad_enabled() and _suits_onednn(x, weight):
+    learns = x.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
+    if learns and torch.is_grad_enabled() and _suits_onednn(x, weight):
         return _Linear.apply(x, weight, bias)
     return _product(x, weight, bias)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from speakergraph.matmul import linear
 
 # Cells of the frames-by-components table held at once: a CPU wants them in cache, a GPU wants few launches.
-CPU_CHUNK_CELLS = 1 << 19
+CPU_CHUNK_CELLS = 1 << 20
 GPU_CHUNK_CELLS = 1 << 27
 VARIANCE_FLOOR = 1e-3
 TOP_GAUSSIANS = 5
@@ -85,6 +85,8 @@ class Mixture:
             # Dividing the narrow operand saves a pass over the wide one.
             sums += linear((powers[:, : len(sums)] / mass).T, densities.T)
             total += (peak + mass.log()).sum(dtype=torch.float64)
+            # Freed before the next is made, which then reuses its pages.
+            del densities
         return sums.T, total
 
     def em_step(self, frames: np.ndarray, floor: Tensor) -> tuple["Mixture", float]:
