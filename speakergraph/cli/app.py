@@ -1,5 +1,6 @@
 """The ``speakergraph`` command."""
 
+import errno
 import logging
 import sys
 from collections.abc import Sequence
@@ -71,5 +72,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="speakergraph")
     except (InputError, OSError, MemoryError) as error:
-        print(f"Error: {_printable(str(error) or 'out of memory')}", file=sys.stderr)
+        message = str(error) or "out of memory"
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            message += ". What was stored is whole. Free some space, and run the same command again."
+        print(f"Error: {_printable(message)}", file=sys.stderr)
         sys.exit(1)

@@ -1,3 +1,4 @@
+import errno
 import io
 import json
 import os
@@ -84,6 +85,15 @@ def test_bad_input_ends_in_a_message_and_loses_nothing(recordings, capsys):
     assert "nowhere is not a stored run" in command(capsys, "predict", manifest, "--run", "nowhere", status=1)
     assert "is not a run" in command(capsys, "train", manifest, "--out", recordings, status=1)
     assert manifest.read_bytes() == before
+
+
+def test_a_full_disk_ends_in_a_remedy(recordings, capsys, tmp_path, monkeypatch):
+    def refuse(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", refuse)
+    arguments = ["train", recordings / "manifest.csv", "--audio-encoder", "logmel", "--out", tmp_path / "run"]
+    assert "Free some space" in command(capsys, *arguments, status=1)
 
 
 def test_the_shipped_model_needs_no_run(shared_data, capsys):
