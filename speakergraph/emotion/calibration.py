@@ -58,16 +58,17 @@ def calibrate(network: Network, train: UtteranceGraph, valid: Utterances, settin
     if network.multi_label:
         targets = targets * len(network.offset) / loss.weights
         network.thresholds.copy_((y.nansum(0) + 0.5) / ((~y.isnan()).sum(0) + 1))
-    if network.gate is None:
-        reading = next(network.read([whole]))
-        _minimise(lambda: loss(network(reading), targets).sum(), fitted)
-    else:
+    # Fitted without the gate, which would otherwise meet its harm penalty by making lone clips worse.
+    reading = next(network.read([whole]))
+    alone = reading.logits if reading.alone is None else reading.alone
+    _minimise(lambda: loss(network.calibrated(alone), targets).sum(), fitted)
+    if network.gate is not None:
         network.gate.centre.data.copy_(_typical_logits(network, train))
         if network.multi_label:
             # The usual start takes a speaker's mean off, which is shown to be safe only for one of many.
             network.gate.readings.data.copy_(torch.tensor(MULTI_LABEL_READING))
         objective = _gate_objective(network, *rehearsal_graphs(valid, settings), loss, targets)
-        _minimise(objective, fitted | dict(network.gate.named_parameters("gate")))
+        _minimise(objective, dict(network.gate.named_parameters("gate")))
 
 
 def _gate_objective(

@@ -34,6 +34,16 @@ def test_the_graph_helps_whole_speakers_and_harms_no_one(corpus, trained):
     assert min(ours.values()) > plain["uar"] - 0.05
 
 
+def test_lone_utterances_are_calibrated_whatever_the_gate_learns(corpus, trained):
+    valid = corpus.select(corpus.table["split"] == "valid")
+    logits, y = torch.tensor(trained.probabilities(valid, alone=True)).log(), torch.tensor(valid.y)
+    balance = 1 / y.bincount()
+    sharper, fitted, softer = (
+        torch.nn.functional.cross_entropy(scale * logits, y, balance) for scale in (1.1, 1, 0.9)
+    )
+    assert fitted < min(sharper, softer)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 def test_a_run_from_a_gpu_predicts_the_same_on_a_cpu(corpus, trained, tmp_path):
     trained.save(tmp_path / "run")
