@@ -125,7 +125,7 @@ def plot(rows: list[Row], path: Path) -> None:
         "inference_s": "all of inference (s)",
         "epoch_s": "a training epoch (s)",
         "adjacency_mb": "size of the adjacency (MB)",
-        "peak_mb": "peak memory, graph and inference (MB)",
+        "peak_mb": "peak memory (MB)",
     }
     measured = [row for row in rows if "skipped" not in row]
     with drawing(11, 6) as figure:
@@ -134,5 +134,9 @@ def plot(rows: list[Row], path: Path) -> None:
                 points = [(row["utterances"], max(row[key], 1e-3)) for row in measured if row["case"] == case]
                 axes.loglog(*zip(*points, strict=True), "o-", label=case)
             axes.set(title=title, xlabel="utterances")
+            for axis in (axes.xaxis, axes.yaxis):
+                # The usual labels of a log axis are formulas, which our plots never parse.
+                axis.set_major_formatter("{x:,.10g}")
+                axis.set_minor_formatter("")
         figure.axes[0].legend()
         figure.savefig(path, dpi=90)
