@@ -55,6 +55,18 @@ def useful_operations(model: torch.nn.Module, data: sg.UtteranceGraph) -> float:
     return 2.0 * per_step * int(data.lengths.sum())
 
 
+def bfloat16(graphs: list[sg.UtteranceGraph], rounds: int) -> list[Row]:
+    """SaGMN under autocast, against itself in float32."""
+    model, batches = sg.SaGMN(PAPER_WIDTHS, 6, PAPER_HIDDEN).to(DEVICE), [(data, data.y) for data in graphs]
+    half = steps(model, torch.autocast(DEVICE, torch.bfloat16)(sg.SaGMN.__call__), batches)
+    full = steps(model, sg.SaGMN.__call__, batches)
+    rows = []
+    for task in full:
+        seconds = race({"half": half[task], "full": full[task]}, rounds, warm_up=len(batches))
+        rows.append(against_peer(f"SaGMN {task} in bfloat16, {DEVICE}", "float32", *seconds.values()))
+    return rows
+
+
 def run(quick: bool) -> list[Row]:
     torch.manual_seed(0)
     size, count, rounds = (4, 1, 1) if quick else (64, 5, 15)
@@ -92,4 +104,5 @@ def run(quick: bool) -> list[Row]:
                 rows.append(
                     row | {"share_of_matrix_rate": work / seconds["ours"] / peak, "matrix_gflops": peak / 1e9}
                 )
-    return rows
+    graphs = [padded_batch(lengths)[1].to(DEVICE) for lengths in shapes["MOSEI-like lengths"]]
+    return rows + bfloat16(graphs, rounds)
