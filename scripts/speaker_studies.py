@@ -1,9 +1,11 @@
-"""Two studies behind docs/verification-results.md, on a manifest's test speakers.
+"""Studies behind docs/verification-results.md, on a manifest's test speakers.
 
 python scripts/speaker_studies.py edges crema-d/manifest.csv
 python scripts/speaker_studies.py eap crema-d/manifest.csv
+python scripts/speaker_studies.py channels crema-d/manifest.csv SYSTEM
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +19,18 @@ from torch.nn import functional
 from speakergraph.features.encoding import encode_clips
 from speakergraph.graph.knn import nearest_neighbours
 from speakergraph.metrics.verification import det_curve, equal_error_rate
+from speakergraph.speaker.channels import TEST_CHANNELS
 from speakergraph.speaker.clustering import pseudo_speakers
 from speakergraph.speaker.listing import read_listing
 from speakergraph.speaker.mixture import fit_on_clips
 from speakergraph.speaker.norms import e_norm, impostor_moments
 from speakergraph.speaker.scorers import SUPERVECTOR_RELEVANCE, SVM_COHORT_CLIPS
+from speakergraph.speaker.scoring import UNFAMILIAR
 from speakergraph.speaker.settings import PRESETS
 from speakergraph.speaker.subspace import emotion_residuals, group_means, principal_directions, project_out
 from speakergraph.speaker.svm import cohort_svm
 from speakergraph.speaker.training import development_rows, front_end_for, load_development
+from speakergraph.speaker.verifier import SpeakerVerifier
 from speakergraph.speaker.voice import VoiceEncoder
 
 app = typer.Typer()
@@ -122,6 +127,24 @@ def eap(manifest: Path, preset: str = "paper") -> None:
                 f"{scorer}, {label}: EER {rates[0]:.1%} on one clip, {rates[1]:.1%} on clips joined; "
                 f"{share(weights)} of the model lies along EAP's directions"
             )
+
+
+@app.command()
+def channels(manifest: Path, system: Path) -> None:
+    """Errors when everyone enrols and is probed through one channel that the system was not trained on."""
+    test, verifier = read_listing(manifest).query("split == 'test'"), SpeakerVerifier.load(system)
+    table = test[["speaker"]].assign(path=[clip.path for clip in test["clip"]])
+    enrolled = table[(test["role"] == "enrol") & (test["emotion"] == "neutral")]
+    probes = table[(test["role"] == "probe") & (test["emotion"] != "neutral")]
+    for channel in (None, *TEST_CHANNELS):
+        verifier.front_end_ = replace(verifier.front_end_, channel=channel)
+        trials = verifier.score(enrolled, probes)
+        impostors = trials[trials["speaker"] != trials["probe_speaker"]]
+        print(
+            f"{channel}: {trials['speaker'][trials['note'] == UNFAMILIAR].nunique()} enrolments refused, "
+            f"false accepts {impostors['accepted'].mean():.2%}, "
+            f"without the check {(impostors['score'] > verifier.calibration_.threshold).mean():.2%}"
+        )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,13 @@ from speakergraph.speaker.development import Development
 from speakergraph.speaker.front_end import Features
 from speakergraph.speaker.mixture import TOP_GAUSSIANS, AdaptedModels, Mixture, fit_on_clips, map_shifts
 from speakergraph.speaker.settings import EMBEDDING, NORMALISED, PLAIN, Preset
-from speakergraph.speaker.subspace import Whitening, emotion_residuals, principal_directions, project_out
+from speakergraph.speaker.subspace import (
+    Whitening,
+    channel_directions,
+    emotion_residuals,
+    principal_directions,
+    project_out,
+)
 from speakergraph.speaker.svm import cohort_svm
 
 MODEL_RELEVANCE, SUPERVECTOR_RELEVANCE = 16.0, 1.0
@@ -82,11 +88,13 @@ class Scorer:
         if (count := len(starts)) < 2:
             return torch.zeros(())
         pieces = [{self.view: frames[start : start + PIECE_FRAMES]} for start in starts]
-        vectors = functional.normalize(
-            (self.describe if isinstance(self, Cosine) else self._supervectors)(pieces)
-        )
+        vectors = functional.normalize(self._with_channel(pieces))
         # count + 1 in place of count shrinks the noisy estimate of few pieces.
         return (vectors.sum(0).square().sum() - count) / ((count + 1) * (count - 1))
+
+    def _with_channel(self, clips: Clips) -> Tensor:
+        """``[N, d]``: vectors from which no channel has been removed."""
+        return self._supervectors(clips)
 
     @cached_property
     def _ubm(self) -> Mixture:
@@ -153,7 +161,7 @@ class SupervectorSVM(Scorer):
 
 
 class Cosine(Scorer):
-    """Cosine similarity after within-speaker whitening, of a small supervector or one row of an embedding."""
+    """Cosine of a small supervector or one row of an embedding, once whitened and rid of the channel."""
 
     @property
     def view(self) -> str:
@@ -161,12 +169,16 @@ class Cosine(Scorer):
 
     def fit(self, development: Development, backgrounds: Backgrounds) -> None:
         clips, speakers = development.with_copies()
-        if self.view == EMBEDDING:
-            whitening = Whitening.fit(self._vectors(clips), speakers, rank=500, ridge=0.1, standardise=True)
-        else:
+        if self.view != EMBEDDING:
             self.state |= backgrounds.state(self.view, COSINE_COMPONENTS)
-            whitening = Whitening.fit(self._vectors(clips), speakers, rank=300, ridge=1.0, standardise=False)
-        self.state |= vars(whitening)
+        vectors = self._vectors(clips)
+        if self.view == EMBEDDING:
+            whitening = Whitening.fit(vectors, speakers, rank=500, ridge=0.1, standardise=True)
+        else:
+            whitening = Whitening.fit(vectors, speakers, rank=300, ridge=1.0, standardise=False)
+        clean, degraded = whitening(vectors).tensor_split([len(development)])
+        channels = channel_directions(clean[development.degraded.astype(bool)], degraded)
+        self.state |= vars(whitening) | {"channel_directions": channels}
 
     def _vectors(self, clips: Clips) -> Tensor:
         if self.view != EMBEDDING:
@@ -174,9 +186,12 @@ class Cosine(Scorer):
         row = int(self.name.removeprefix("encoder-"))
         return torch.from_numpy(np.stack([clip[EMBEDDING][row] for clip in clips])).float()
 
-    def describe(self, clips: Clips) -> Tensor:
+    def _with_channel(self, clips: Clips) -> Tensor:
         whitening = Whitening(*(self.state[part] for part in ("centre", "scale", "directions", "share")))
         return whitening(self._vectors(clips))
+
+    def describe(self, clips: Clips) -> Tensor:
+        return functional.normalize(project_out(self._with_channel(clips), self.state["channel_directions"]))
 
     def model(self, descriptions: Tensor) -> Tensor:
         return functional.normalize(descriptions.mean(0), dim=0)

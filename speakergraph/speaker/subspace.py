@@ -11,6 +11,7 @@ from speakergraph.matmul import linear, weight_gradient
 
 # Up to this size the Gram matrix is decomposed exactly; beyond it, subspace iteration is far quicker.
 LARGEST_EXACT = 1100
+MOST_CHANNEL_DIRECTIONS, CHANNEL_SHARE_OF_RANK = 40, 0.04
 
 
 def group_means(vectors: Tensor, groups: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -41,6 +42,16 @@ def principal_directions(rows: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     return (vectors if is_tall else (vectors / values.sqrt()[:, None]) @ rows).float(), (
         values / count
     ).float()
+
+
+def channel_directions(clean: Tensor, degraded: Tensor) -> Tensor:
+    """The directions ``[r, d]`` in which clips ``[N, d]`` move most when heard through another channel.
+
+    Shrinking them is not enough. An enrolment averages its words away but keeps its channel whole, and so
+    would match every impostor who shares that channel.
+    """
+    rank = min(MOST_CHANNEL_DIRECTIONS, int(CHANNEL_SHARE_OF_RANK * min(clean.shape)))
+    return principal_directions(degraded - clean, rank)[0] if rank else clean[:0]
 
 
 def emotion_residuals(

@@ -7,6 +7,7 @@ from speakergraph.speaker.calibration import Trials
 from speakergraph.speaker.development import Development
 from speakergraph.speaker.emotion_baselines import GMMEmotionClassifier, SupervectorSVMClassifier
 from speakergraph.speaker.norms import e_norm, impostor_moments, t_norm
+from speakergraph.speaker.subspace import channel_directions, project_out
 from speakergraph.speaker.svm import cohort_svm, fusion_weights
 
 
@@ -94,3 +95,15 @@ def test_held_out_trials_follow_the_roles_only_if_every_speaker_has_both():
 
     assert parts(["probe", "probe", "enrol", "enrol"] * 2) == ([[3], [7]], [0, 1, 4, 5])
     assert parts(["probe", "enrol"] + ["probe"] * 6) == ([[1, 3], [5, 7]], [0, 2, 4, 6])
+
+
+def test_channel_directions_remove_a_planted_channel_and_keep_the_voices():
+    voices, planted = normal(200, 100), torch.linalg.qr(normal(100, 3, seed=1))[0].T
+    directions = channel_directions(voices, voices + normal(200, 3, seed=2) @ planted)
+    torch.testing.assert_close(project_out(planted, directions), torch.zeros(3, 100), atol=1e-4, rtol=0)
+    assert project_out(voices, directions).norm() > 0.95 * voices.norm()
+
+
+@pytest.mark.parametrize("shape", [(0, 100), (5, 100), (200, 8)])
+def test_too_few_copies_or_columns_lose_no_direction(shape):
+    assert channel_directions(normal(*shape), normal(*shape, seed=1)).shape == (0, shape[1])

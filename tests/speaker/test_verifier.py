@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -253,3 +254,16 @@ def test_an_enrolment_through_an_unknown_microphone_accepts_nobody(shared_data):
     assert refused.mean() >= 0.5
     assert not trials["accepted"][refused].any()
     assert len(verifier.enroll_table(table.query("split == 'valid' and emotion == 'neutral'"))) == 10
+
+
+def test_noise_that_everyone_shares_lets_few_impostors_in(shared_data):
+    table = absolute(shared_data / "crema-d/manifest.csv").query("emotion in ('neutral', 'anger')")
+    verifier = SpeakerVerifier(encoder="none").fit(table.query("split == 'train'"))
+    verifier.front_end_ = replace(verifier.front_end_, channel="noise at 15 dB")
+    valid = table.query("split == 'valid'")
+    trials = verifier.score(
+        valid.query("role == 'enrol' and emotion == 'neutral'"), valid.query("role == 'probe'")
+    )
+    accepted = trials.groupby(trials["speaker"] == trials["probe_speaker"])["accepted"].mean()
+    assert accepted[False] < 0.055  # 3.9%, and 7.2% if no channel direction is removed
+    assert accepted[True] > 0.5
