@@ -21,6 +21,7 @@ from speakergraph.emotion.graphs import Utterances
 from speakergraph.graph.build import unconnected_graph
 from speakergraph.graph.data import chunks_by_length, first_rows
 from speakergraph.graph.edges import connect
+from speakergraph.nn.chunking import Chunking
 from speakergraph.nn.packing import Packing
 
 CHANNELS, STEPS = 64, (4, 13)
@@ -72,7 +73,9 @@ def measure(source: int | Path, adjacency: str, k: int) -> Row:
     row["peak_mb"] = memory["megabytes"] - memory["before"]
     if k and not isinstance(source, Path):
         row["same_centre_recall"] = same_centre_recall(*data.edge_index)
-    chunks = [(nodes, Packing(data.lengths[nodes])) for nodes in chunks_by_length(data.lengths, 4096)]
+    chunks = [
+        (nodes, Packing(data.lengths[nodes])) for nodes in chunks_by_length(data.lengths, Chunking.max_steps)
+    ]
 
     @torch.no_grad()
     def propagate() -> None:

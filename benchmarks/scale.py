@@ -30,7 +30,7 @@ def prediction(run_folder: Path, corpus_folder: Path) -> Row:
 
 
 def epoch(count: int) -> Row:
-    """One epoch at the paper's input widths, with its validation and checkpoint, against its bare steps."""
+    """A default run's epochs at the paper's widths, with validation and checkpoints, against bare steps."""
     corpus, spent = corpus_of(count, PAPER_WIDTHS), {"epoch": 0.0, "steps": 0.0}
 
     def clocked(name: str, key: str, sign: int) -> None:
@@ -49,8 +49,11 @@ def epoch(count: int) -> Row:
     clocked("loss_of", "steps", -1)
     clocked("on_train_batch_end", "steps", 1)
     with peak_memory() as memory, tempfile.TemporaryDirectory() as folder:
-        sg.EmotionRecognizer(epochs=1).fit(corpus, folder)
-    row = {"case": f"one epoch on a corpus of {len(corpus):,}", "ours_s": spent["epoch"]}
+        epochs = len(sg.EmotionRecognizer().fit(corpus, folder).history_)
+    row = {
+        "case": f"mean of {epochs} epochs on a corpus of {len(corpus):,}",
+        "ours_s": spent["epoch"] / epochs,
+    }
     return row | {"over_bare_steps": spent["epoch"] / spent["steps"], "peak_mb": memory["megabytes"]}
 
 

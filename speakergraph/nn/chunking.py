@@ -24,7 +24,7 @@ class Chunking:
         distributed: Whether the processes of ``torch.distributed`` share the chunks. All get the result.
     """
 
-    max_steps: int = 4096
+    max_steps: int = 8192
     transform: Callable[[UtteranceGraph], UtteranceGraph] | None = None
     allocate: Callable[[tuple[int, int]], Tensor] | None = None
     distributed: bool = False
