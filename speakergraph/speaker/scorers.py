@@ -169,13 +169,13 @@ class Cosine(Scorer):
 
     def fit(self, development: Development, backgrounds: Backgrounds) -> None:
         clips, speakers = development.with_copies()
-        if self.view != EMBEDDING:
+        if self.view == EMBEDDING:
+            rank, ridge, standardise = 500, 0.1, True
+        else:
+            rank, ridge, standardise = 300, 1.0, False
             self.state |= backgrounds.state(self.view, COSINE_COMPONENTS)
         vectors = self._vectors(clips)
-        if self.view == EMBEDDING:
-            whitening = Whitening.fit(vectors, speakers, rank=500, ridge=0.1, standardise=True)
-        else:
-            whitening = Whitening.fit(vectors, speakers, rank=300, ridge=1.0, standardise=False)
+        whitening = Whitening.fit(vectors, speakers, rank, ridge, standardise)
         clean, degraded = whitening(vectors).tensor_split([len(development)])
         channels = channel_directions(clean[development.degraded.astype(bool)], degraded)
         self.state |= vars(whitening) | {"channel_directions": channels}
