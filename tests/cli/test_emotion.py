@@ -12,10 +12,12 @@ import pandas as pd
 import psutil
 import pytest
 import soundfile
+import torch
 
 import speakergraph as sg
 from speakergraph.cli.app import main
 from speakergraph.corpus.generated import generate_corpus, generate_recordings
+from speakergraph.graph.data import chunks_by_length
 
 
 def command(capsys, *arguments, status=0):
@@ -115,6 +117,8 @@ def test_the_demo_says_that_it_is_generated_and_shows_the_gain(capsys):
 
 def test_two_processes_resume_after_one_is_killed_and_agree_with_one(tmp_path):
     corpus, run = generate_corpus(60, 24, steps=(3, 6), out=tmp_path / "corpus"), tmp_path / "run"
+    # With a single chunk, each process would predict everything and share nothing.
+    assert len(list(chunks_by_length(torch.as_tensor(corpus.lengths), sg.Chunking.max_steps))) > 1
     training = ["train", tmp_path / "corpus", "--out", run, "--epochs", 10, "--devices", 2]
     first = process(*training)
     while not (run / "checkpoint.safetensors").exists():
