@@ -10,10 +10,11 @@ import soundfile
 import soxr
 
 from benchmarks.timing import Row
+from speakergraph.audio.clip import SAMPLE_RATE
+from speakergraph.audio.decoding import decode
 from speakergraph.corpus.generated import generate_recordings
 from speakergraph.corpus.manifest import read_manifest
 from speakergraph.emotion.recognizer import EmotionRecognizer
-from speakergraph.features.audio import SAMPLE_RATE, decode
 
 # Name: suffix, sample rate, gain, and for FFmpeg the codec and bit rate.
 COPIES: dict[str, tuple[str, int, float, tuple[str, int] | None]] = {

@@ -9,8 +9,8 @@ import soundfile
 
 from benchmarks.isolation import isolated, peak_memory
 from benchmarks.timing import BLAS_REST, Row, against_peer, race
+from speakergraph.audio.clip import SAMPLE_RATE
 from speakergraph.corpus.generated import generate_recordings
-from speakergraph.features.audio import SAMPLE_RATE
 from speakergraph.features.mfcc import HIGHEST_HERTZ, LOWEST_HERTZ, MFCC
 from speakergraph.speaker.mixture import fit_mixture
 from speakergraph.speaker.verifier import SpeakerVerifier

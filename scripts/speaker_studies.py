@@ -16,22 +16,22 @@ from sklearn.metrics import adjusted_rand_score
 from torch import Tensor
 from torch.nn import functional
 
+from speakergraph.audio.degradation import TEST_CHANNELS
 from speakergraph.features.encoding import encode_clips
 from speakergraph.graph.knn import nearest_neighbours
 from speakergraph.metrics.verification import det_curve, equal_error_rate
-from speakergraph.speaker.channels import TEST_CHANNELS
-from speakergraph.speaker.clustering import pseudo_speakers
 from speakergraph.speaker.listing import read_listing
 from speakergraph.speaker.mixture import fit_on_clips
 from speakergraph.speaker.norms import e_norm, impostor_moments
 from speakergraph.speaker.scorers import SUPERVECTOR_RELEVANCE, SVM_COHORT_CLIPS
 from speakergraph.speaker.scoring import UNFAMILIAR
 from speakergraph.speaker.settings import PRESETS
-from speakergraph.speaker.subspace import emotion_residuals, group_means, principal_directions, project_out
 from speakergraph.speaker.svm import cohort_svm
 from speakergraph.speaker.training import development_rows, front_end_for, load_development
 from speakergraph.speaker.verifier import SpeakerVerifier
-from speakergraph.speaker.voice import VoiceEncoder
+from speakergraph.voice.clustering import pseudo_speakers
+from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
+from speakergraph.voice.subspace import emotion_residuals, group_means, principal_directions, project_out
 
 app = typer.Typer()
 

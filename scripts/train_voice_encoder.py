@@ -1,6 +1,6 @@
 """Rebuild the shipped voice encoder from CREMA-D's train and valid speakers.
 
-python scripts/train_voice_encoder.py crema-d/manifest.csv speakergraph/speaker/shipped --device cuda
+python scripts/train_voice_encoder.py crema-d/manifest.csv speakergraph/voice/shipped --device cuda
 """
 
 import logging
@@ -9,8 +9,8 @@ from pathlib import Path
 import typer
 
 from speakergraph.speaker.listing import read_listing
-from speakergraph.speaker.network_training import NetworkTraining
 from speakergraph.speaker.training import development_rows, train_voice_encoder
+from speakergraph.voice.network_training import NetworkTraining
 
 
 def main(manifest: Path, out: Path, device: str = "cpu", seed: int = 0, weight_decay: float = 0.1) -> None:

@@ -1,5 +1,6 @@
 """Atomic writes, and the settings and tensor files that every stored folder is made of."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -27,6 +28,11 @@ def cache_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("speakergraph")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def nameless_file() -> IO[bytes]:

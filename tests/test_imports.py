@@ -9,11 +9,15 @@ import speakergraph
 
 PACKAGE = Path(speakergraph.__file__).parent
 LAYERS = [
-    {"errors", "progress", "matmul", "storage"},
+    {"devices", "downloads", "errors", "limits", "matmul", "progress", "storage"},
+    {"graph", "nn", "metrics"},
+    {"audio"},
     {"corpus"},
-    {"graph", "nn", "features", "metrics"},
+    {"features"},
+    {"voice"},
     {"speaker"},
-    {"emotion", "report"},
+    {"emotion"},
+    {"report"},
     {"cli"},
     {"__init__", "__main__"},
 ]

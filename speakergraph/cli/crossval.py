@@ -37,10 +37,10 @@ def crossval(
     """Cross-validate by speaker, and score the pooled predictions."""
     import pandas as pd
 
-    from speakergraph.corpus.limits import some
     from speakergraph.emotion.cross_validation import KIND, cross_validate
     from speakergraph.emotion.inputs import load_corpus
     from speakergraph.emotion.settings import choose_settings
+    from speakergraph.errors import some
     from speakergraph.report.terminal import print_metrics, print_table
     from speakergraph.storage import refuse_other_contents
 

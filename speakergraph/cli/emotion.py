@@ -36,7 +36,7 @@ def train(
     nodes: Nodes = 1,
 ) -> None:
     """Train an emotion recogniser, and show its scores on the valid speakers."""
-    from speakergraph.emotion.devices import is_first_process
+    from speakergraph.devices import is_first_process
     from speakergraph.emotion.inputs import load_corpus
     from speakergraph.emotion.recognizer import EmotionRecognizer
     from speakergraph.emotion.run_folder import check_usable
@@ -79,7 +79,7 @@ def predict(
 ) -> None:
     """Write each utterance's emotion and probabilities. A long recording is cut at its pauses."""
     from speakergraph.corpus.tables import write_table
-    from speakergraph.emotion.devices import is_first_process
+    from speakergraph.devices import is_first_process
     from speakergraph.emotion.recognizer import EmotionRecognizer
     from speakergraph.errors import InputError
 

@@ -30,8 +30,9 @@ def graph(
 
     from speakergraph.emotion.graphs import corpus_graph
     from speakergraph.emotion.inputs import load_corpus
-    from speakergraph.graph.export import graph_statistics, to_networkx, write_graphml
+    from speakergraph.graph.statistics import graph_statistics
     from speakergraph.report.comparison_tables import graph_table
+    from speakergraph.report.graphml import to_networkx, write_graphml
     from speakergraph.report.terminal import print_table
 
     corpus = load_corpus(

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from speakergraph import storage
-from speakergraph.corpus.clip import Clip
-from speakergraph.corpus.limits import MAX_STEPS, MAX_WIDTH
+from speakergraph.audio.clip import Clip
 from speakergraph.corpus.pooling import pool_steps
 from speakergraph.errors import InputError
+from speakergraph.limits import MAX_STEPS, MAX_WIDTH
 from speakergraph.storage import StrPath
 
 KIND, VERSION = "corpus", 1

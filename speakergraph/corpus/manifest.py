@@ -10,10 +10,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from speakergraph.corpus.clip import Clip
-from speakergraph.corpus.limits import refuse, some
+from speakergraph.audio.clip import Clip
 from speakergraph.corpus.tables import MISSING, column_name, numbers, read_table, refuse_repeated_columns
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, refuse, some
 from speakergraph.storage import StrPath
 
 INPUT_COLUMNS = ("path", "text", "visual")

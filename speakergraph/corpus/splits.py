@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from speakergraph.corpus.corpus import Corpus
-from speakergraph.corpus.limits import refuse, some
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, refuse, some
 
 logger = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from speakergraph.corpus.corpus import Corpus
-from speakergraph.corpus.limits import some
 from speakergraph.corpus.splits import class_table, obstacles
+from speakergraph.errors import some
 
 
 def summary(corpus: Corpus) -> dict[str, str]:

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from speakergraph.corpus.limits import MAX_TABLE_BYTES, some
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, some
+from speakergraph.limits import MAX_TABLE_BYTES
 from speakergraph.storage import StrPath, atomic_file
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".json")

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from speakergraph.corpus.corpus import Corpus
+from speakergraph.emotion.classical import GMMEmotionClassifier, SupervectorSVMClassifier
 from speakergraph.features.encoding import encode_clips
 from speakergraph.features.mfcc import MFCC
 from speakergraph.metrics.emotion import best_thresholds
-from speakergraph.speaker.emotion_baselines import GMMEmotionClassifier, SupervectorSVMClassifier
 
 COMPARATORS: dict[str, Any] = {"gmm": GMMEmotionClassifier, "supervector-svm": SupervectorSVMClassifier}
 WIDEST_FRAMES = 256

@@ -19,7 +19,7 @@ from speakergraph.emotion.projection import graph_sample, project_memory
 from speakergraph.emotion.recognizer import EmotionRecognizer
 from speakergraph.emotion.settings import MODELS, choose_settings, not_applicable
 from speakergraph.errors import InputError
-from speakergraph.graph.export import graph_statistics
+from speakergraph.graph.statistics import graph_statistics
 from speakergraph.metrics.emotion import emotion_metrics, uar_gain_interval
 from speakergraph.storage import StrPath
 

@@ -13,8 +13,7 @@ from filelock import FileLock, Timeout
 
 from speakergraph import storage
 from speakergraph.corpus.corpus import Corpus
-from speakergraph.corpus.limits import some
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, some
 
 VERSION = 1
 

@@ -8,16 +8,16 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from speakergraph.corpus.clip import Clip
+from speakergraph.audio.clip import Clip
+from speakergraph.audio.decoding import MEDIA_SUFFIXES
 from speakergraph.corpus.corpus import Corpus, is_corpus
 from speakergraph.corpus.manifest import Manifest, manifest_from_table, read_manifest
 from speakergraph.corpus.recipes import read_recipe
+from speakergraph.corpus.recordings import manifest_of_recordings
 from speakergraph.corpus.tables import TABLE_SUFFIXES
 from speakergraph.errors import InputError
-from speakergraph.features.audio import MEDIA_SUFFIXES
 from speakergraph.features.encoding import AudioEncoder, encode_clips
 from speakergraph.features.extraction import extract, make_text_encoder, voice_matrix
-from speakergraph.features.recordings import manifest_of_recordings
 from speakergraph.storage import StrPath
 
 Source = Corpus | pd.DataFrame | StrPath | Sequence[StrPath]
@@ -108,7 +108,7 @@ def _paths(inputs: StrPath | Sequence[StrPath]) -> list[Path]:
 
 
 def _shipped_voice_encoder() -> AudioEncoder:
-    from speakergraph.speaker.voice import VoiceEncoder
+    from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
 
     return VoiceEncoder.shipped()
 

@@ -13,10 +13,10 @@ import torch
 
 from speakergraph import storage
 from speakergraph.corpus.corpus import Corpus
+from speakergraph.devices import choose_device, is_first_process, quiet_lightning
 from speakergraph.emotion import run_folder
 from speakergraph.emotion.calibration import calibrate
 from speakergraph.emotion.conditions import evaluation_graphs
-from speakergraph.emotion.devices import choose_device, is_first_process, quiet_lightning
 from speakergraph.emotion.graphs import Utterances, split_corpus
 from speakergraph.emotion.inputs import Source, load_corpus
 from speakergraph.emotion.neighbours import neighbour_table
@@ -26,8 +26,8 @@ from speakergraph.emotion.settings import Settings, choose_settings, not_applica
 from speakergraph.errors import InputError
 from speakergraph.metrics.emotion import emotion_metrics
 from speakergraph.nn.pamfn import PAMFN
-from speakergraph.speaker.voice import VoiceEncoder
 from speakergraph.storage import StrPath
+from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
 
 logger = logging.getLogger(__name__)
 

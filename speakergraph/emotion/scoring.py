@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from speakergraph.corpus.corpus import Corpus
-from speakergraph.corpus.limits import some
 from speakergraph.corpus.splits import PARTS
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, some
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speakergraph.emotion.devices import quiet_lightning
+from speakergraph.devices import quiet_lightning
 from speakergraph.emotion.losses import BalancedLoss
 from speakergraph.emotion.mixup import mix_up
 from speakergraph.emotion.network import Network

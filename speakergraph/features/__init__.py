@@ -1,1 +1,1 @@
-"""Audio decoding, and the front ends that turn audio, text and face tables into steps."""
+"""The front ends that turn audio, text and face tables into steps, and their cache."""

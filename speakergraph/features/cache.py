@@ -17,11 +17,6 @@ _FOLDER = "speakergraph-features"  # all that clear() removes, wherever the cach
 _VERSION = 1  # raise it whenever decoding or an encoder gives other values under the same settings
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 class FeatureCache:
     """The entries of one encoder. Any number of processes may share them."""
 

@@ -8,11 +8,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from speakergraph.corpus.limits import refuse
-from speakergraph.errors import InputError
-from speakergraph.features.audio import SAMPLE_RATE, Clip, check_span, decode, duration, is_silent
-from speakergraph.features.cache import FeatureCache, file_digest
+from speakergraph.audio.clip import SAMPLE_RATE, Clip
+from speakergraph.audio.decoding import check_span, decode, duration, is_silent
+from speakergraph.errors import InputError, refuse
+from speakergraph.features.cache import FeatureCache
 from speakergraph.progress import tracked
+from speakergraph.storage import file_digest
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from speakergraph.corpus.corpus import Corpus, CorpusWriter
-from speakergraph.corpus.limits import refuse, some
 from speakergraph.corpus.manifest import Manifest
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, refuse, some
 from speakergraph.features.encoding import AudioEncoder, encode_clips
 from speakergraph.features.faces import read_faces
 from speakergraph.progress import tracked

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from speakergraph.corpus.clip import Clip
+from speakergraph.audio.clip import Clip
+from speakergraph.audio.decoding import END_SLACK_SECONDS
 from speakergraph.corpus.corpus import Corpus, CorpusWriter
-from speakergraph.corpus.limits import MAX_STEPS, MAX_TABLE_BYTES, MAX_WIDTH, some
 from speakergraph.corpus.tables import MISSING, numbers, read_rows
-from speakergraph.errors import InputError
-from speakergraph.features.audio import END_SLACK_SECONDS
+from speakergraph.errors import InputError, some
+from speakergraph.limits import MAX_STEPS, MAX_TABLE_BYTES, MAX_WIDTH
 from speakergraph.progress import tracked
 
 logger = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from speakergraph.errors import InputError
-from speakergraph.features.cache import file_digest
 from speakergraph.matmul import linear
+from speakergraph.storage import file_digest
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from speakergraph.audio.clip import SAMPLE_RATE
 from speakergraph.corpus.pooling import window_statistics
-from speakergraph.features.audio import SAMPLE_RATE
 from speakergraph.features.spectra import HOP, mel_filters, mel_power
 
 BANDS = 40

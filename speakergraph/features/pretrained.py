@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from speakergraph.audio.clip import SAMPLE_RATE
+from speakergraph.audio.decoding import levelled
 from speakergraph.corpus.pooling import window_means
 from speakergraph.errors import InputError
-from speakergraph.features.audio import SAMPLE_RATE, levelled
 from speakergraph.features.hub import find_checkpoint
 from speakergraph.features.wav2vec2 import FAMILY, Wav2Vec2Layers
 from speakergraph.features.whisper import WhisperLayers

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import torch
 
-from speakergraph.features.audio import SAMPLE_RATE
+from speakergraph.audio.clip import SAMPLE_RATE
 
 HOP = 160  # 10 ms
 N_FFT = 400  # 25 ms

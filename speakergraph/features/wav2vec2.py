@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from speakergraph.features.audio import SAMPLE_RATE
+from speakergraph.audio.clip import SAMPLE_RATE
 from speakergraph.features.hub import Checkpoint
 
 FAMILY = ("wav2vec2", "hubert", "wavlm", "data2vec-audio", "unispeech", "unispeech-sat")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from speakergraph.audio.degradation import TEST_CHANNELS
 from speakergraph.errors import InputError
 from speakergraph.features.pretrained import DEFAULT_AUDIO_MODEL
 from speakergraph.metrics.verification import (
@@ -18,9 +19,7 @@ from speakergraph.metrics.verification import (
     verification_metrics,
 )
 from speakergraph.speaker.calibration import Calibration
-from speakergraph.speaker.channels import TEST_CHANNELS
 from speakergraph.speaker.development import NEUTRAL
-from speakergraph.speaker.encoders import EncoderChoice, open_encoder
 from speakergraph.speaker.front_end import FrontEnd
 from speakergraph.speaker.listing import Source, read_listing
 from speakergraph.speaker.panel import Panel
@@ -28,7 +27,8 @@ from speakergraph.speaker.scoring import enrol_listing, score_listing
 from speakergraph.speaker.settings import PAPER_METHODS, PRESETS
 from speakergraph.speaker.training import development_rows, train_panel
 from speakergraph.speaker.verifier import SpeakerVerifier
-from speakergraph.speaker.voice import VoiceEncoder
+from speakergraph.voice.encoders import EncoderChoice, open_encoder
+from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
 
 logger = logging.getLogger(__name__)
 

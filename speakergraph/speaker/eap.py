@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from speakergraph.speaker.subspace import emotion_residuals, principal_directions, project_out
+from speakergraph.voice.subspace import emotion_residuals, principal_directions, project_out
 
 FLOATS = [np.float64, np.float32]
 

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from speakergraph.corpus.limits import refuse
-from speakergraph.errors import InputError
-from speakergraph.features.audio import SAMPLE_RATE, Clip, check_span, decode, duration
+from speakergraph.audio.clip import SAMPLE_RATE, Clip
+from speakergraph.audio.decoding import check_span, decode, duration
+from speakergraph.audio.degradation import through_channel
+from speakergraph.audio.speech import LEAST_SPEECH_SECONDS, has_speech, speech_only
+from speakergraph.errors import InputError, refuse
 from speakergraph.features.encoding import AudioEncoder, encode_clips
 from speakergraph.features.mfcc import MFCC
 from speakergraph.progress import tracked
-from speakergraph.speaker.channels import through_channel
 from speakergraph.speaker.settings import EMBEDDING
-from speakergraph.speaker.speech import LEAST_SPEECH_SECONDS, has_speech, speech_only
-from speakergraph.speaker.voice import VoiceEncoder
 from speakergraph.storage import StrPath
+from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
 
 Audio = StrPath | Clip | np.ndarray
 Features = dict[str, np.ndarray]

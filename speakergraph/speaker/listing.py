@@ -5,11 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from speakergraph.corpus.limits import some
 from speakergraph.corpus.manifest import manifest_from_table, read_manifest
 from speakergraph.corpus.recipes import read_recipe
 from speakergraph.corpus.tables import column_name, read_table
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, some
 from speakergraph.storage import StrPath
 
 Source = StrPath | pd.DataFrame

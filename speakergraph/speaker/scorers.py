@@ -13,14 +13,14 @@ from speakergraph.speaker.development import Development
 from speakergraph.speaker.front_end import Features
 from speakergraph.speaker.mixture import TOP_GAUSSIANS, AdaptedModels, Mixture, fit_on_clips, map_shifts
 from speakergraph.speaker.settings import EMBEDDING, NORMALISED, PLAIN, Preset
-from speakergraph.speaker.subspace import (
+from speakergraph.speaker.svm import cohort_svm
+from speakergraph.voice.subspace import (
     Whitening,
     channel_directions,
     emotion_residuals,
     principal_directions,
     project_out,
 )
-from speakergraph.speaker.svm import cohort_svm
 
 MODEL_RELEVANCE, SUPERVECTOR_RELEVANCE = 16.0, 1.0
 SVM_COHORT_CLIPS = 480

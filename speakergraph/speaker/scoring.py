@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from speakergraph.corpus.limits import some
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, some
 from speakergraph.speaker.calibration import Calibration
 from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, Audio, Features, FrontEnd
 from speakergraph.speaker.listing import Source, read_listing

@@ -8,20 +8,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from speakergraph.corpus.limits import some
+from speakergraph.audio.degradation import RANDOM_CHANNEL
+from speakergraph.audio.speech import has_speech
 from speakergraph.corpus.splits import shared_speakers
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, some
 from speakergraph.features.encoding import AudioEncoder
 from speakergraph.speaker.calibration import FEWEST_IN_FOLD, Trials, held_out_trials, speaker_folds
-from speakergraph.speaker.channels import RANDOM_CHANNEL
 from speakergraph.speaker.development import Development, turns
 from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, Features, FrontEnd, decoded
-from speakergraph.speaker.network_training import NetworkTraining
 from speakergraph.speaker.panel import Panel
 from speakergraph.speaker.scorers import make_scorer
 from speakergraph.speaker.settings import EMBEDDING, METHODS, Preset
-from speakergraph.speaker.speech import has_speech
-from speakergraph.speaker.voice import VoiceEncoder
+from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
+from speakergraph.voice.network_training import NetworkTraining
 
 logger = logging.getLogger(__name__)
 

@@ -12,16 +12,13 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
-from speakergraph.corpus.limits import some
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, some
 from speakergraph.features.extraction import voice_matrix
 from speakergraph.features.pretrained import DEFAULT_AUDIO_MODEL
 from speakergraph.speaker.calibration import Calibration
-from speakergraph.speaker.encoders import SHIPPED_ENCODER, EncoderChoice, open_encoder, reopen_encoder
 from speakergraph.speaker.enrolments import EnrolmentStore, speaker_name
 from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, Audio, Features, FrontEnd
 from speakergraph.speaker.listing import Source, read_listing
-from speakergraph.speaker.network_training import NetworkTraining
 from speakergraph.speaker.panel import Enrolment, Panel
 from speakergraph.speaker.scoring import REFUSED, score_tables, unfamiliar_message, usable_clips
 from speakergraph.speaker.settings import (
@@ -41,7 +38,6 @@ from speakergraph.speaker.training import (
     train_voice_encoder,
     unheard_speakers,
 )
-from speakergraph.speaker.voice import VoiceEncoder
 from speakergraph.storage import (
     StrPath,
     atomic_folder,
@@ -50,6 +46,9 @@ from speakergraph.storage import (
     save_tensors,
     write_settings,
 )
+from speakergraph.voice.encoders import SHIPPED_ENCODER, EncoderChoice, open_encoder, reopen_encoder
+from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
+from speakergraph.voice.network_training import NetworkTraining
 
 logger = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from speakergraph.corpus.clip import Clip
+from speakergraph.audio.clip import Clip
 from speakergraph.corpus.corpus import Corpus, CorpusWriter
 from speakergraph.corpus.generated import generate_corpus, generate_recordings
-from speakergraph.corpus.limits import MAX_STEPS, MAX_WIDTH
 from speakergraph.errors import InputError
+from speakergraph.limits import MAX_STEPS, MAX_WIDTH
 from speakergraph.storage import cache_folder
 
 STORED = Path(__file__).parent / "stored" / "corpus-v1"

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speakergraph.corpus.clip import Clip
+from speakergraph.audio.clip import Clip
 from speakergraph.corpus.manifest import manifest_from_table, read_manifest
 from speakergraph.errors import InputError
 

@@ -14,6 +14,7 @@ import pytest
 import soundfile
 from filelock import FileLock
 
+from speakergraph.audio.decoding import decode
 from speakergraph.cli.app import main
 from speakergraph.corpus.generated import generate_corpus, generate_recordings
 from speakergraph.emotion.comparators import COMPARATORS, comparator_decisions, lacks_frames
@@ -21,7 +22,6 @@ from speakergraph.emotion.comparison import SYSTEMS, compare
 from speakergraph.emotion.inputs import load_corpus
 from speakergraph.emotion.recognizer import EmotionRecognizer
 from speakergraph.errors import InputError
-from speakergraph.features.audio import decode
 from speakergraph.features.mfcc import MFCC
 from speakergraph.metrics.emotion import uar
 from speakergraph.report.comparison import write_report

@@ -2,12 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from speakergraph.audio.clip import Clip
 from speakergraph.corpus.corpus import Corpus
 from speakergraph.corpus.generated import generate_corpus
 from speakergraph.corpus.mosei.generated import generate_sdk_folder
 from speakergraph.emotion.inputs import load_corpus
 from speakergraph.errors import InputError
-from speakergraph.features.audio import Clip
 from tests.features.samples import noise, sound, tiny_bert, tiny_whisper, write_wav
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from speakergraph.corpus.clip import Clip
+from speakergraph.audio.clip import Clip
 from speakergraph.features.faces import read_faces
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.utils.estimator_checks import check_estimator
 
 from speakergraph import EAP
-from speakergraph.speaker.subspace import Whitening, emotion_residuals, principal_directions
+from speakergraph.voice.subspace import Whitening, emotion_residuals, principal_directions
 
 
 def planted(width=60, seed=0, noise=0.0):

@@ -3,12 +3,12 @@ import pytest
 import torch
 from sklearn.svm import SVC
 
+from speakergraph.emotion.classical import GMMEmotionClassifier, SupervectorSVMClassifier
 from speakergraph.speaker.calibration import Trials
 from speakergraph.speaker.development import Development
-from speakergraph.speaker.emotion_baselines import GMMEmotionClassifier, SupervectorSVMClassifier
 from speakergraph.speaker.norms import e_norm, impostor_moments, t_norm
-from speakergraph.speaker.subspace import channel_directions, project_out
 from speakergraph.speaker.svm import cohort_svm, fusion_weights
+from speakergraph.voice.subspace import channel_directions, project_out
 
 
 def normal(*shape, seed=0):

@@ -10,8 +10,8 @@ import torch
 
 from speakergraph import InputError, SpeakerVerifier
 from speakergraph.speaker import training
-from speakergraph.speaker.network_training import NetworkTraining
 from speakergraph.speaker.panel import Panel
+from speakergraph.voice.network_training import NetworkTraining
 from tests.speaker.voices import RATE, voice
 
 STORED = Path(__file__).with_name("stored")
@@ -77,7 +77,7 @@ def test_a_hub_x_vector_model(voices, tmp_path):
     model = transformers.Wav2Vec2ForXVector(config).eval()
     model.save_pretrained(tmp_path / "model")
     transformers.Wav2Vec2FeatureExtractor().save_pretrained(tmp_path / "model")
-    from speakergraph.speaker.speech import speech_only
+    from speakergraph.audio.speech import speech_only
 
     speech = torch.tensor(speech_only(voice(0)))[None]
     expected = model((speech - speech.mean()) / speech.std()).embeddings[0].detach()

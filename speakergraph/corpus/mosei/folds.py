@@ -1,17 +1,15 @@
 """The standard folds: which videos are for training, validation and testing."""
 
 import ast
-import hashlib
-import http.client
 import logging
 import os
 import re
-import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 
+from speakergraph.downloads import fetch_file
 from speakergraph.errors import InputError
-from speakergraph.storage import StrPath, atomic_file, cache_folder
+from speakergraph.storage import StrPath
 
 logger = logging.getLogger(__name__)
 
@@ -64,26 +62,7 @@ def standard_folds(near: Path) -> dict[str, str]:
     if (near / SDK_FILE).is_file():
         logger.info("Taking the folds from %s", near / SDK_FILE)
         return read_folds(near / SDK_FILE)
-    cached = cache_folder() / "mosei" / SDK_FILE
-    if not cached.is_file() or hashlib.sha256(cached.read_bytes()).hexdigest() != SDK_SHA256:
-        content = _download()
-        with atomic_file(cached) as temporary:
-            temporary.write_bytes(content)
-    return read_folds(cached)
-
-
-def _download() -> bytes:
-    logger.info("Downloading the standard folds from %s", SDK_URL)
-    try:
-        with urllib.request.urlopen(SDK_URL, timeout=30) as response:
-            content = response.read(LARGEST_FILE)
-    except (OSError, http.client.HTTPException) as error:
-        raise InputError(
-            f"The standard folds could not be downloaded from {SDK_URL} ({error}). {_REMEDY}"
-        ) from error
-    if hashlib.sha256(content).hexdigest() != SDK_SHA256:
-        raise InputError(f"The folds downloaded from {SDK_URL} have the wrong checksum. {_REMEDY}")
-    return content
+    return read_folds(fetch_file(SDK_URL, SDK_SHA256, _REMEDY))
 
 
 def _text(path: Path) -> str:

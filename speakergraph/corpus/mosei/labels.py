@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from speakergraph.corpus.limits import some
 from speakergraph.corpus.mosei.sentences import EMOTIONS
 from speakergraph.corpus.mosei.sequences import Sequence, open_sequences
 from speakergraph.corpus.tables import TABLE_SUFFIXES, numbers, read_table
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, some
 
 SENTIMENT_ONLY = "holds sentiment but no emotions. Add --labels CMU_MOSEI_Labels.csd to join them by id."
 PUBLISHED_RATES = np.array([12465, 5998, 4997, 2320, 4097, 1913]) / 23259

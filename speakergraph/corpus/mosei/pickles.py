@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from speakergraph.corpus.limits import some
 from speakergraph.corpus.mosei.alignment import usable_frames
 from speakergraph.corpus.mosei.labels import (
     SENTIMENT_ONLY,
@@ -21,7 +20,7 @@ from speakergraph.corpus.mosei.sentences import EMOTIONS, Sentence, Source, Tall
 from speakergraph.corpus.mosei.unpickling import load_pickle
 from speakergraph.corpus.mosei.voices import voice_terms
 from speakergraph.corpus.splits import PARTS
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, some
 
 KEYS = {"text": "text", "visual": "vision", "audio": "audio"}
 _NAMES = {

@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 from speakergraph.corpus.corpus import Corpus, CorpusWriter
-from speakergraph.corpus.limits import some
 from speakergraph.corpus.mosei import voices
 from speakergraph.corpus.mosei.sentences import EMOTIONS, FEATURE_SETS, Sentence, Source, Tally
 from speakergraph.corpus.splits import PARTS
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, some
 from speakergraph.progress import tracked
 from speakergraph.storage import StrPath
 

@@ -14,13 +14,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from speakergraph.corpus.limits import some
 from speakergraph.corpus.mosei.alignment import mean_frames, members, overlaps, usable_frames
 from speakergraph.corpus.mosei.labels import read_labels, sequence_labels
 from speakergraph.corpus.mosei.sentences import FEATURE_SETS, Sentence, Source, Tally, feature_width
 from speakergraph.corpus.mosei.sequences import Sequence, open_sequences
 from speakergraph.corpus.mosei.voices import COVAREP_WIDTH, voice_terms
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, some
 
 logger = logging.getLogger(__name__)
 

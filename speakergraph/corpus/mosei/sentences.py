@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from speakergraph.corpus.limits import some
+from speakergraph.errors import some
 
 logger = logging.getLogger(__name__)
 

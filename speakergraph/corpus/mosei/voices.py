@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from speakergraph.corpus.clip import Clip
-from speakergraph.corpus.limits import some
+from speakergraph.audio.clip import Clip
 from speakergraph.corpus.mosei.alignment import usable_frames
 from speakergraph.corpus.recipes import media_files
 from speakergraph.corpus.tables import read_table
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, some
 
 logger = logging.getLogger(__name__)
 

@@ -30,7 +30,7 @@ def server(monkeypatch, tmp_path):
         threading.Thread(target=http.serve_forever, args=[0.01]).start()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("SPEAKERGRAPH_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(folds, "SDK_URL", f"http://127.0.0.1:{http.server_port}/folds.py")
+        monkeypatch.setattr(folds, "SDK_URL", f"http://127.0.0.1:{http.server_port}/{folds.SDK_FILE}")
         monkeypatch.setattr(folds, "SDK_SHA256", hashlib.sha256(SDK_TEXT).hexdigest())
         yield answers
         http.shutdown()
@@ -40,7 +40,7 @@ def test_the_download_happens_once_and_again_if_the_copy_is_damaged(server, tmp_
     server += [(200, SDK_TEXT)] * 2
     assert standard_folds(tmp_path) == standard_folds(tmp_path) == EXPECTED
     assert len(server) == 1
-    (tmp_path / "cache" / "mosei" / folds.SDK_FILE).write_bytes(SDK_TEXT.replace(b"007", b"008"))
+    (tmp_path / "cache" / "downloads" / folds.SDK_FILE).write_bytes(SDK_TEXT.replace(b"007", b"008"))
     assert standard_folds(tmp_path) == EXPECTED
     assert not server
 

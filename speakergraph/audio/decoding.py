@@ -11,23 +11,10 @@ import numpy as np
 import soundfile
 import soxr
 
-from speakergraph.corpus.clip import Clip
-from speakergraph.corpus.limits import MAX_CLIP_SECONDS
+from speakergraph.audio.clip import SAMPLE_RATE, Clip
 from speakergraph.errors import InputError
+from speakergraph.limits import MAX_CLIP_SECONDS
 
-__all__ = [
-    "MEDIA_SUFFIXES",
-    "SAMPLE_RATE",
-    "Clip",
-    "check_span",
-    "decode",
-    "duration",
-    "is_silent",
-    "levelled",
-    "stream",
-]
-
-SAMPLE_RATE = 16_000
 MEDIA_SUFFIXES = frozenset(
     ".3gp .aac .aif .aiff .amr .au .avi .caf .flac .flv .m4a .m4v .mka .mkv .mov .mp3 .mp4 .mpeg .mpg "  # noqa: SIM905
     ".oga .ogg .ogv .opus .sph .w64 .wav .webm .wma .wmv".split()

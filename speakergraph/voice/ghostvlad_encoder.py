@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from speakergraph.features.audio import SAMPLE_RATE, is_silent
-from speakergraph.speaker.ghostvlad import SpeakerNetwork, network_input
-from speakergraph.speaker.network_training import NetworkTraining, train_network
-from speakergraph.speaker.speech import speech_only
-from speakergraph.speaker.subspace import emotion_residuals, principal_directions, project_out
+from speakergraph.audio.clip import SAMPLE_RATE
+from speakergraph.audio.decoding import is_silent
+from speakergraph.audio.speech import speech_only
 from speakergraph.storage import StrPath, load_tensors, read_settings, save_tensors, write_settings
+from speakergraph.voice.ghostvlad import SpeakerNetwork, network_input
+from speakergraph.voice.network_training import NetworkTraining, train_network
+from speakergraph.voice.subspace import emotion_residuals, principal_directions, project_out
 
 KIND, VERSION = "voice", 1
 SHIPPED = Path(__file__).with_name("shipped")
@@ -69,7 +70,7 @@ class VoiceEncoder:
     @staticmethod
     @cache
     def shipped() -> "VoiceEncoder":
-        """The encoder that comes with the package. Its model card is ``speaker/shipped/README.md``."""
+        """The encoder that comes with the package. Its model card is ``voice/shipped/README.md``."""
         return VoiceEncoder.load(SHIPPED)
 
     @classmethod

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import soundfile
 
+from speakergraph.audio.clip import Clip
+from speakergraph.audio.decoding import check_span, decode, duration, is_silent, levelled
 from speakergraph.errors import InputError
-from speakergraph.features.audio import Clip, check_span, decode, duration, is_silent, levelled
 from tests.features.samples import noise, sound, write_media, write_wav
 
 LOSSY = {"a.mp3": "libmp3lame", "a.m4a": "aac", "a.mp4": "aac", "a.flv": "libmp3lame", "a.webm": "libopus"}

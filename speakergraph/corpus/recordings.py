@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from speakergraph.corpus.limits import refuse
+from speakergraph.audio.clip import Clip
+from speakergraph.audio.decoding import MEDIA_SUFFIXES, duration, stream
+from speakergraph.audio.pauses import LONG_RECORDING_SECONDS, segments
 from speakergraph.corpus.manifest import Manifest
-from speakergraph.errors import InputError
-from speakergraph.features.audio import MEDIA_SUFFIXES, Clip, duration, stream
-from speakergraph.features.pauses import LONG_RECORDING_SECONDS, segments
+from speakergraph.errors import InputError, refuse
 from speakergraph.progress import tracked
 
 logger = logging.getLogger(__name__)

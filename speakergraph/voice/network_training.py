@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from speakergraph.audio.degradation import random_channels
+from speakergraph.audio.speech import speech_only
 from speakergraph.progress import tracked
-from speakergraph.speaker.channels import random_channels
-from speakergraph.speaker.ghostvlad import SpeakerNetwork, additive_margin_loss, network_input
-from speakergraph.speaker.speech import speech_only
+from speakergraph.voice.ghostvlad import SpeakerNetwork, additive_margin_loss, network_input
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,8 @@ import pytest
 from speakergraph.cli.app import main
 from speakergraph.corpus.generated import generate_corpus
 from speakergraph.emotion.graphs import corpus_graph
-from speakergraph.graph.export import graph_statistics, to_networkx, write_graphml
+from speakergraph.graph.statistics import graph_statistics
+from speakergraph.report.graphml import to_networkx, write_graphml
 
 IDS = ["03", "3", "NA", "1e5", '<a href="x">&', "=1+1", "-3g5yACwYnA[0]", "bell\x07", "é 怒", "two\nlines"]
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from speakergraph.features.audio import SAMPLE_RATE
+from speakergraph.audio.clip import SAMPLE_RATE
 
 LONG_RECORDING_SECONDS = 15.0
 _RATE = 50  # loudness frames a second; the lengths below are in frames

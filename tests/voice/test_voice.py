@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 from scipy.cluster.hierarchy import fcluster, linkage
 from sklearn.metrics import adjusted_rand_score
 
-from speakergraph.features.audio import Clip, decode
-from speakergraph.speaker.channels import RANDOM_CHANNEL, through_channel
-from speakergraph.speaker.clustering import SAME_VOICE, pseudo_speakers
-from speakergraph.speaker.ghostvlad import GhostVLAD, SpeakerNetwork, additive_margin_loss
-from speakergraph.speaker.network_training import NetworkTraining
-from speakergraph.speaker.speech import speech_only, speech_seconds
-from speakergraph.speaker.voice import SHIPPED, VoiceEncoder
+from speakergraph.audio.clip import Clip
+from speakergraph.audio.decoding import decode
+from speakergraph.audio.degradation import RANDOM_CHANNEL, through_channel
+from speakergraph.audio.speech import speech_only, speech_seconds
+from speakergraph.voice.clustering import SAME_VOICE, pseudo_speakers
+from speakergraph.voice.ghostvlad import GhostVLAD, SpeakerNetwork, additive_margin_loss
+from speakergraph.voice.ghostvlad_encoder import SHIPPED, VoiceEncoder
+from speakergraph.voice.network_training import NetworkTraining
 from tests.speaker.voices import RATE, voice
 
 
@@ -70,7 +71,8 @@ def test_a_vector_ignores_its_batch_and_the_level():
 
 def test_the_shipped_encoder_is_small_and_needs_no_heavy_library():
     assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 5e6
-    code = "import sys; from speakergraph.speaker.voice import VoiceEncoder; VoiceEncoder.shipped(); "
+    code = "from speakergraph.voice.ghostvlad_encoder import VoiceEncoder; VoiceEncoder.shipped(); "
+    code += "import sys; "
     code += "assert not {'sklearn', 'transformers', 'torch_geometric'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speakergraph.features.pauses import segments
+from speakergraph.audio.pauses import segments
 from tests.features.samples import noise
 
 

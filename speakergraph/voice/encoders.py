@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from speakergraph.audio.clip import SAMPLE_RATE
 from speakergraph.errors import InputError
-from speakergraph.features.audio import SAMPLE_RATE
 from speakergraph.features.encoding import AudioEncoder
 from speakergraph.features.hub import Checkpoint, find_checkpoint
 from speakergraph.features.pretrained import PretrainedEncoder
-from speakergraph.speaker.voice import KIND as VOICE_KIND
-from speakergraph.speaker.voice import VoiceEncoder
 from speakergraph.storage import StrPath
+from speakergraph.voice.ghostvlad_encoder import KIND as VOICE_KIND
+from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
 
 EmbeddingFunction = Callable[[np.ndarray], Any]
 EncoderChoice = str | Path | VoiceEncoder | EmbeddingFunction

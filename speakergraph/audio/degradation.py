@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speakergraph.features.audio import SAMPLE_RATE
+from speakergraph.audio.clip import SAMPLE_RATE
 
 ECHO_SAMPLES = 4096
 RANDOM_CHANNEL = "random channel"

@@ -1,0 +1,6 @@
+"""The stated limits on input."""
+
+MAX_CLIP_SECONDS = 1800
+MAX_STEPS = 20_000
+MAX_WIDTH = 16_384
+MAX_TABLE_BYTES = 2**30

@@ -1,0 +1,1 @@
+"""Voice encoders, and finding speakers by their voices."""
