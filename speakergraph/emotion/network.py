@@ -1,11 +1,10 @@
 """Everything that a run has learnt, as one module: scaling, models, calibration and thresholds."""
 
-import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from tempfile import TemporaryFile
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,14 +12,13 @@ from torch import Tensor
 
 from speakergraph.emotion.linear_path import WIDEST, LinearPath
 from speakergraph.emotion.normalization import Standardize
-from speakergraph.emotion.settings import MODELS, Settings
-from speakergraph.errors import InputError
+from speakergraph.emotion.settings import Settings
 from speakergraph.graph.data import UtteranceGraph
 from speakergraph.nn.chunking import Chunking
 from speakergraph.nn.pamfn import PAMFN
 from speakergraph.nn.sagmn import SaGMN
 from speakergraph.nn.speaker_gate import SpeakerGate
-from speakergraph.nn.utterance_model import DEFAULT_HIDDEN_CHANNELS, UtteranceModel
+from speakergraph.nn.utterance_model import UtteranceModel
 from speakergraph.storage import cache_folder
 
 MOST_MESSAGE_VALUES_IN_MEMORY = 1 << 27
@@ -46,12 +44,8 @@ class Network(torch.nn.Module):
         super().__init__()
         self.multi_label = multi_label
         self.standardize = Standardize(widths, settings.modality_dropout)
-        hidden = {name: settings.hidden_channels.get(name, DEFAULT_HIDDEN_CHANNELS) for name in widths}
         outputs = [1] * emotions if settings.model_per_emotion else [emotions]
-        model = MODELS[settings.model]
-        self.members = torch.nn.ModuleList(
-            model(widths, count, hidden, **_layers(settings)) for count in outputs
-        )
+        self.members = torch.nn.ModuleList(settings.build(widths, count) for count in outputs)
         has_linear_path = settings.linear_path and not multi_label and sum(widths.values()) <= WIDEST
         self.linear_path = LinearPath(sum(widths.values()), emotions) if has_linear_path else None
         self.log_scale = torch.nn.Parameter(torch.zeros(emotions if multi_label else 1))
@@ -115,17 +109,6 @@ def _read(
     if isinstance(member, PAMFN):
         return [Reading(*member.predict(data, chunking)) for data in graphs]
     return [Reading(*member.predict(graphs[0], chunking))] * len(graphs)
-
-
-def _layers(settings: Settings) -> dict[str, Any]:
-    """The layer settings that the chosen model has."""
-    known = {name: set(inspect.signature(model).parameters) for name, model in MODELS.items()}
-    if unknown := set(settings.layers).difference(*known.values()):
-        raise InputError(f"No model has the layer settings {sorted(unknown)}.")
-    layers = {name: value for name, value in settings.layers.items() if name in known[settings.model]}
-    if settings.model_per_emotion and "speaker_gate" in known[settings.model]:
-        layers["speaker_gate"] = False  # it compares emotions, which a binary model cannot
-    return layers
 
 
 def _spill_if_large(shape: tuple[int, int]) -> Tensor:

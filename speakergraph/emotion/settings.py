@@ -1,18 +1,23 @@
 """The models and the two presets."""
 
-from collections.abc import Mapping
+import inspect
+import json
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
 from typing import Any
 
 from speakergraph.corpus.corpus import Corpus
 from speakergraph.errors import InputError
+from speakergraph.nn.adjacency import ADJACENCIES
 from speakergraph.nn.amfn import AMFN
 from speakergraph.nn.graph_mfn import GraphMFN
 from speakergraph.nn.lf_lstm import LFLSTM
 from speakergraph.nn.mfn import MFN
 from speakergraph.nn.pamfn import PAMFN
 from speakergraph.nn.sagmn import SaGMN
-from speakergraph.nn.utterance_model import UtteranceModel
+from speakergraph.nn.utterance_model import DEFAULT_HIDDEN_CHANNELS, UtteranceModel
 
 MODELS: dict[str, type[UtteranceModel]] = {
     "lf-lstm": LFLSTM,
@@ -21,6 +26,50 @@ MODELS: dict[str, type[UtteranceModel]] = {
     "amfn": AMFN,
     "p-amfn": PAMFN,
     "sagmn": SaGMN,
+}
+OPTIMIZERS = {"adamw": "AdamW", "adamax": "Adamax"}
+
+# What a value must be, in words and as a test.
+Rule = tuple[str, Callable[[Any], bool]]
+
+
+def _whole(least: int) -> Rule:
+    return f"{least} or more, and whole", lambda value: isinstance(value, Integral) and int(value) >= least
+
+
+def _between(least: float, limit: float) -> Rule:
+    words = f"{least} or more" + f", and under {limit}" * (limit < math.inf)
+    return words, lambda value: isinstance(value, Real) and least <= float(value) < limit
+
+
+def _one_of(*choices: object) -> Rule:
+    return f"one of {', '.join(map(str, choices))}", lambda value: value in choices
+
+
+SWITCH, WIDTH = _one_of(True, False), _whole(1)
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(["model_per_emotion", "linear_path", "between_speakers", "anneal"], SWITCH),
+    **dict.fromkeys(["epochs", "patience", "batch_size"], _whole(1)),
+    **dict.fromkeys(["seed", "k"], _whole(0)),
+    **dict.fromkeys(["mixup", "modality_dropout"], ("from 0 to 1", _between(0, math.nextafter(1, 2))[1])),
+    "hidden_channels": (
+        "a width, or widths by modality",
+        lambda value: all(map(WIDTH[1], value.values() if isinstance(value, Mapping) else [value])),
+    ),
+    "layers": ("a dict of the model's arguments", lambda value: isinstance(value, Mapping)),
+    "optimizer": ("AdamW or Adamax", lambda value: str(value).lower() in OPTIMIZERS),
+    "learning_rate": ("above 0", _between(math.ulp(0), math.inf)[1]),
+    "weight_decay": _between(0, math.inf),
+}
+LAYER_RULES: dict[str, Rule] = {
+    **dict.fromkeys(["graph_channels", "memory_channels", "vertex_channels"], WIDTH),
+    **dict.fromkeys(["root", "speaker_gate"], SWITCH),
+    "head_channels": (
+        "a list of widths",
+        lambda value: isinstance(value, list | tuple) and all(map(WIDTH[1], value)),
+    ),
+    "dropout": _between(0, 1),
+    "adjacency": _one_of(*ADJACENCIES),
 }
 
 
@@ -31,7 +80,7 @@ class Settings:
     Attributes:
         model: One of :data:`MODELS`.
         seed: Fixes the first weights, the batches and the dropout.
-        hidden_channels: LSTM widths by modality; any other modality gets 128.
+        hidden_channels: One LSTM width, or widths by modality; any other modality gets 128.
         layers: Keyword arguments of the model, of which it takes those that it has.
         model_per_emotion: Whether to train a binary model for each emotion.
         linear_path: Whether a linear discriminant on the mean features joins one-of-many logits.
@@ -51,7 +100,7 @@ class Settings:
 
     model: str = "sagmn"
     seed: int = 0
-    hidden_channels: Mapping[str, int] = field(default_factory=dict)
+    hidden_channels: Mapping[str, int] | int = field(default_factory=dict)
     layers: Mapping[str, Any] = field(
         default_factory=lambda: {
             "graph_channels": 64,
@@ -73,6 +122,21 @@ class Settings:
     weight_decay: float = 0.05
     mixup: float = 0.5
     modality_dropout: float = 0.1
+
+    def build(self, widths: Mapping[str, int], outputs: int) -> UtteranceModel:
+        """Return a new model for modalities of these ``widths``."""
+        hidden, model = self.hidden_channels, MODELS[self.model]
+        if isinstance(hidden, Mapping):
+            # The paper's widths are for whichever of its modalities a corpus has.
+            if hidden != PRESETS["paper"].hidden_channels and (unknown := set(hidden) - set(widths)):
+                raise InputError(
+                    f"`hidden_channels` names {sorted(unknown)}, but the modalities are {list(widths)}."
+                )
+            hidden = {name: hidden.get(name, DEFAULT_HIDDEN_CHANNELS) for name in widths}
+        # The gate compares emotions, which a binary model cannot.
+        layers = {**self.layers, **({"speaker_gate": False} if self.model_per_emotion else {})}
+        known = inspect.signature(model).parameters
+        return model(widths, outputs, hidden, **{name: layers[name] for name in layers if name in known})
 
 
 PRESETS = {
@@ -107,13 +171,23 @@ def choose_settings(model: str, preset: str, changes: Mapping[str, Any]) -> Sett
     for kind, name, known in (("model", model, MODELS), ("preset", preset, PRESETS)):
         if name not in known:
             raise InputError(f"There is no {kind} '{name}'. Choose one of {', '.join(known)}.")
-    given = {name: value for name, value in changes.items() if value is not None}
-    given["layers"] = {**PRESETS[preset].layers, **given.get("layers", {})}
-    settings = replace(PRESETS[preset], model=model, **given)
-    for name, least in {"seed": 0, "k": 0, "epochs": 1, "batch_size": 1}.items():
-        if given.get(name, least) < least:
-            raise InputError(f"{name} must be {least} or more, but is {given[name]}.")
-    return settings
+    given = _checked({name: value for name, value in changes.items() if value is not None}, RULES, "setting")
+    given["layers"] = {
+        **PRESETS[preset].layers,
+        **_checked(given.get("layers", {}), LAYER_RULES, "layer setting"),
+    }
+    given["optimizer"] = OPTIMIZERS[given.get("optimizer", PRESETS[preset].optimizer).lower()]
+    return replace(PRESETS[preset], model=model, **given)
+
+
+def _checked(values: Mapping[str, Any], rules: Mapping[str, Rule], kind: str) -> dict[str, Any]:
+    """Return ``values`` as they will be stored, with numpy's numbers as Python's."""
+    for name, value in values.items():
+        if name not in rules:
+            raise InputError(f"There is no {kind} '{name}'. Choose among {', '.join(sorted(rules))}.")
+        if not rules[name][1](value):
+            raise InputError(f"`{name}` must be {rules[name][0]}, but is {value!r}.")
+    return json.loads(json.dumps(dict(values), default=lambda value: value.item()))
 
 
 def not_applicable(model: str, corpus: Corpus) -> str | None:

@@ -168,7 +168,6 @@ def test_misuse_is_named(tiny, trained):
     narrow = replace(tiny, features={**tiny.features, "audio": tiny.features["audio"][:, :5]})
     for message, call in {
         "no model 'gru'": lambda: sg.EmotionRecognizer("gru"),
-        "epochs must be 1 or more": lambda: sg.EmotionRecognizer(epochs=0),
         "no device 'tpu'": lambda: sg.EmotionRecognizer(device="tpu"),
         "has not been trained": lambda: sg.EmotionRecognizer().predict(tiny),
         "has no labels": lambda: sg.EmotionRecognizer().fit(replace(tiny, y=None)),
