@@ -33,21 +33,19 @@ def epoch(count: int) -> Row:
     """A default run's epochs at the paper's widths, with validation and checkpoints, against bare steps."""
     corpus, spent = corpus_of(count, PAPER_WIDTHS), {"epoch": 0.0, "steps": 0.0}
 
-    def clocked(name: str, key: str, sign: int) -> None:
+    def clocked(name: str, key: str) -> None:
         inner = getattr(Training, name)
 
         def hook(*arguments: object) -> object:
-            spent[key] += sign * time.perf_counter() * (sign < 0)
+            began = time.perf_counter()
             result = inner(*arguments)
-            spent[key] += sign * time.perf_counter() * (sign > 0)
+            spent[key] += time.perf_counter() - began
             return result
 
         setattr(Training, name, hook)
 
-    clocked("on_train_epoch_start", "epoch", -1)
-    clocked("on_train_epoch_end", "epoch", 1)
-    clocked("loss_of", "steps", -1)
-    clocked("on_train_batch_end", "steps", 1)
+    for name, key in {"train_epoch": "epoch", "validate": "epoch", "update": "steps"}.items():
+        clocked(name, key)
     with peak_memory() as memory, tempfile.TemporaryDirectory() as folder:
         epochs = len(sg.EmotionRecognizer().fit(corpus, folder).history_)
     row = {

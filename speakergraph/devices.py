@@ -1,10 +1,5 @@
 """Where the work runs."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import torch
 
 from speakergraph.errors import InputError
@@ -27,19 +22,3 @@ def is_first_process() -> bool:
     """Whether this is the only process, or the one of several that writes the results."""
     distributed = torch.distributed
     return not (distributed.is_available() and distributed.is_initialized()) or distributed.get_rank() == 0
-
-
-@contextmanager
-def quiet_lightning() -> Iterator[None]:
-    """Hold back Lightning's banners and tips, which are about settings that our users do not have."""
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
-    levels = [logger.level for logger in loggers]
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.WARNING)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="lightning")
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

@@ -13,7 +13,7 @@ import torch
 
 from speakergraph import storage
 from speakergraph.corpus.corpus import Corpus
-from speakergraph.devices import choose_device, is_first_process, quiet_lightning
+from speakergraph.devices import choose_device, is_first_process
 from speakergraph.emotion import run_folder
 from speakergraph.emotion.calibration import calibrate
 from speakergraph.emotion.conditions import evaluation_graphs
@@ -21,6 +21,7 @@ from speakergraph.emotion.graphs import Utterances, split_corpus
 from speakergraph.emotion.inputs import Source, load_corpus
 from speakergraph.emotion.neighbours import neighbour_table
 from speakergraph.emotion.network import Network, Reading
+from speakergraph.emotion.processes import launch
 from speakergraph.emotion.scoring import relabelled, scored_rows
 from speakergraph.emotion.settings import Settings, choose_settings, not_applicable
 from speakergraph.errors import InputError
@@ -141,16 +142,8 @@ class EmotionRecognizer:
 
     def distribute(self, devices: int, nodes: int = 1) -> None:
         """Share later predictions among processes, started as in :meth:`fit`. All get the result."""
-        if devices * nodes > 1:
-            from lightning.fabric import Fabric
-
-            with quiet_lightning():
-                fabric = Fabric(
-                    accelerator=self.device.type, strategy="ddp", devices=devices, num_nodes=nodes
-                )
-                fabric.launch()
-            self.device, self._distributed = fabric.device, True
-            self.network_.to(self.device)
+        self.device, self._distributed = launch(self.device, devices, nodes), devices * nodes > 1
+        self.network_.to(self.device)
 
     def corpus(self, inputs: Source, **options: Any) -> Corpus:
         """Read ``inputs`` with this recogniser's front end. ``options`` go to :func:`load_corpus`."""

@@ -1,20 +1,19 @@
-"""The training loop, on Lightning, with early stopping and a checkpoint after every epoch."""
+"""The training loop, with early stopping and a checkpoint after every epoch."""
 
 import logging
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import lightning
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
-from speakergraph.devices import quiet_lightning
 from speakergraph.emotion.losses import BalancedLoss
 from speakergraph.emotion.mixup import mix_up
 from speakergraph.emotion.network import Network
+from speakergraph.emotion.processes import launch
 from speakergraph.emotion.settings import Settings
 from speakergraph.errors import InputError
 from speakergraph.graph.data import UtteranceGraph
@@ -31,7 +30,7 @@ PRETRAINED_WIDTH = 384
 WARM_UP_SHARE = 0.1
 
 
-class Training(lightning.LightningModule):
+class Training(torch.nn.Module):
     """Trains each model of ``network``, and keeps the weights of its best epoch on valid.
 
     Each epoch seeds its own batches and dropout, so a resumed run ends exactly as an unbroken one.
@@ -50,10 +49,8 @@ class Training(lightning.LightningModule):
         self.train_graph, self.valid_graph = train, valid
         binary = network.multi_label or settings.model_per_emotion
         self.loss = BalancedLoss(train.y, len(network.offset), binary)
-        self.updates_per_epoch = math.ceil(len(train.lengths) / settings.batch_size)
-        self.epochs = settings.epochs or _default_epochs(
-            self.updates_per_epoch, len(network.standardize.mean)
-        )
+        self.loader = GraphLoader(train, settings.batch_size, shuffle=True)
+        self.epochs = settings.epochs or _default_epochs(len(self.loader), len(network.standardize.mean))
         self.history: list[list[float]] = []
         self.scores: list[list[float]] = []
         self.best = [_snapshot(member) for member in network.members]
@@ -72,18 +69,13 @@ class Training(lightning.LightningModule):
         later = [parameter for name, parameter in self.network.named_parameters() if name not in weights]
         for parameter in later:
             parameter.requires_grad_(False)
-        with quiet_lightning():
-            trainer = lightning.Trainer(
-                accelerator=device.type,
-                devices=[device.index] if device.index and devices == 1 else devices,
-                num_nodes=nodes,
-                strategy="ddp" if devices * nodes > 1 else "auto",
-                max_epochs=0 if self._is_done() else self.epochs - len(self.history),
-                use_distributed_sampler=False,
-                barebones=True,
-            )
-            trainer.fit(self, _Epochs(self))
-        self.to(trainer.strategy.root_device)
+        self.to(launch(device, devices, nodes))
+        self.processes = devices * nodes
+        self.rank = torch.distributed.get_rank() if self.processes > 1 else 0
+        self.optimizer = self._optimizer()
+        loss_of = DistributedDataParallel(self, broadcast_buffers=False) if self.processes > 1 else self
+        while not self._is_done():
+            self.validate(self.train_epoch(loss_of))
         for parameter in later:
             parameter.requires_grad_(True)
         for member, state in zip(self.network.members, self.best, strict=True):
@@ -92,7 +84,7 @@ class Training(lightning.LightningModule):
             {**dict(zip(HISTORY_COLUMNS, row, strict=True)), "epoch": int(row[0])} for row in self.history
         ]
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
+    def _optimizer(self) -> torch.optim.Optimizer:
         weights = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
         fast: dict[str, Any] = {"fused": True} if self.settings.optimizer == "AdamW" else {"foreach": True}
         optimizer = getattr(torch.optim, self.settings.optimizer)(
@@ -103,38 +95,51 @@ class Training(lightning.LightningModule):
             optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
         return optimizer
 
-    def on_train_epoch_start(self) -> None:
+    def train_epoch(self, loss_of: torch.nn.Module) -> float:
+        """Return the mean loss. All processes draw the same plan, and each takes a share of every batch."""
         self.network.train()
-        self.train_losses: list[Tensor] = []
-        torch.manual_seed(self.seed_of_epoch(1 + self.global_rank))
+        torch.manual_seed(self.seed_of_epoch(1 + self.rank))
+        self.loader.generator = torch.Generator().manual_seed(self.seed_of_epoch(0))
+        plan, total = self.loader.plan(), torch.zeros((), device=self.network.offset.device)
+        for index, nodes in enumerate(plan if self.rank else tracked(plan, f"Epoch {len(self.history) + 1}")):
+            if self.settings.anneal:
+                done = (len(self.history) + (index + 0.5) / len(plan)) / self.epochs
+                rate = min(done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2)
+                self.optimizer.param_groups[0]["lr"] = self.settings.learning_rate * rate
+            share = nodes.tensor_split(self.processes)[self.rank]
+            # Every process must take part in every update.
+            total += self.update(loss_of, self.loader.batch(share if len(share) else nodes).to(total.device))
+        if self.processes > 1:
+            torch.distributed.all_reduce(total)
+        return float(total) / len(plan) / self.processes
+
+    def update(self, loss_of: torch.nn.Module, batch: UtteranceGraph) -> Tensor:
+        batch, targets = self.network.standardize(batch), self.loss.targets(batch.y)
+        if self.settings.mixup:
+            targets = mix_up(batch, targets, self.settings.mixup)
+        self.optimizer.zero_grad()
+        loss = loss_of(batch, targets)
+        loss.backward()
+        self.optimizer.step()
+        return loss.detach()
 
     def seed_of_epoch(self, stream: int) -> int:
         return int(
             np.random.SeedSequence([self.settings.seed, len(self.history), stream]).generate_state(1)[0]
         )
 
-    def training_step(self, batch: UtteranceGraph, index: int) -> Tensor:
-        if self.settings.anneal:
-            done = (len(self.history) + (index + 0.5) / self.updates_per_epoch) / self.epochs
-            rate = min(done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2)
-            self.trainer.optimizers[0].param_groups[0]["lr"] = self.settings.learning_rate * rate
-        batch, targets = self.network.standardize(batch), self.loss.targets(batch.y)
-        if self.settings.mixup:
-            targets = mix_up(batch, targets, self.settings.mixup)
-        loss = self.loss_of(batch, targets)
-        self.train_losses.append(loss.detach())
-        return loss
-
-    def loss_of(self, batch: UtteranceGraph, targets: Tensor) -> Tensor:
+    def forward(self, batch: UtteranceGraph, targets: Tensor) -> Tensor:
         views = zip(*(member.training_logits(batch) for member in self.network.models), strict=True)
         return torch.stack([self.loss(torch.cat(logits, 1), targets) for logits in views]).mean()
 
-    def on_train_epoch_end(self) -> None:
-        train_loss = float(self.trainer.strategy.reduce(torch.stack(self.train_losses).mean()))
+    def validate(self, train_loss: float) -> None:
+        """Score the epoch, keep the models that it bettered, and save the checkpoint."""
         if not math.isfinite(train_loss):
             raise InputError("Training diverged: its loss is not finite. Lower the learning rate.")
-        (reading,) = self.network.read([self.valid_graph], distributed=self.trainer.world_size > 1)
-        valid_loss = self.loss(reading.logits, self.loss.targets(self.valid_graph.y.to(self.device)))
+        (reading,) = self.network.read([self.valid_graph], distributed=self.processes > 1)
+        valid_loss = self.loss(
+            reading.logits, self.loss.targets(self.valid_graph.y.to(reading.logits.device))
+        )
         scores = self._valid_uars(reading.logits.cpu())
         self.history.append(
             [len(self.history) + 1, train_loss, float(valid_loss.mean()), float(np.mean(scores))]
@@ -143,8 +148,7 @@ class Training(lightning.LightningModule):
         for at, member in enumerate(self.network.members):
             if self._epochs_since_best()[at] == 0:
                 self.best[at] = _snapshot(member)
-        self.trainer.should_stop = self._is_done()
-        if self.trainer.is_global_zero:
+        if self.rank == 0:
             figures = (len(self.history), self.epochs, train_loss, 100 * np.mean(scores))
             logger.info("Epoch %d of %d: train loss %.3f, valid UAR %.1f", *figures)
             self._save()
@@ -174,9 +178,7 @@ class Training(lightning.LightningModule):
             return
         parts = {"network": self.network.state_dict()}
         parts |= {f"best{at}": state for at, state in enumerate(self.best)}
-        parts |= {
-            f"optimizer{at}": state for at, state in self.trainer.optimizers[0].state_dict()["state"].items()
-        }
+        parts |= {f"optimizer{at}": state for at, state in self.optimizer.state_dict()["state"].items()}
         arrays = {
             f"{part}/{name}": value.cpu().numpy()
             for part, state in parts.items()
@@ -189,28 +191,6 @@ class Training(lightning.LightningModule):
     def _stored_part(self, part: str) -> dict[str, Tensor]:
         keys = [key for key in self.stored if key.startswith(f"{part}/")]
         return {key.removeprefix(f"{part}/"): torch.tensor(self.stored[key]) for key in keys}
-
-
-class _Epochs:
-    """This process's share of each epoch's batches. All processes draw the same plan."""
-
-    def __init__(self, training: Training) -> None:
-        self.training, self.generator = training, torch.Generator()
-        self.loader = GraphLoader(training.train_graph, training.settings.batch_size, True, self.generator)
-
-    def __len__(self) -> int:
-        return len(self.loader)
-
-    def __iter__(self) -> Iterator[UtteranceGraph]:
-        trainer = self.training.trainer
-        self.generator.manual_seed(self.training.seed_of_epoch(0))
-        plan = self.loader.plan()
-        for nodes in (
-            tracked(plan, f"Epoch {len(self.training.history) + 1}") if trainer.is_global_zero else plan
-        ):
-            share = nodes.tensor_split(trainer.world_size)[trainer.global_rank]
-            # Every process must take part in every update.
-            yield self.loader.batch(share if len(share) else nodes)
 
 
 def _default_epochs(updates_per_epoch: int, width: int) -> int:
