@@ -26,6 +26,7 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         x.numel() * weight.shape[0] >= SMALLEST_ONEDNN_PRODUCT
         and HAS_ONEDNN
+        and bool(torch.backends.mkldnn.enabled)
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
@@ -36,11 +37,6 @@ def _row_unit(rows: int) -> int:
     """oneDNN compiles a kernel for each new shape, in about a millisecond, and batches of packed steps never
     repeat theirs. So row counts go in units of at most a sixteenth, whose kernels stay in its cache."""
     return 1 << rows.bit_length() - 5 if rows > LARGEST_UNROUNDED_ROWS else 1
-
-
-def spare_rows(rows: int) -> int:
-    """Return how many more rows a matrix's storage should hold, for :func:`linear` to use it with no copy."""
-    return -rows % _row_unit(rows)
 
 
 def _onednn(weight: Tensor, reused_on_rows: int = 0) -> Callable[..., Tensor]:
@@ -54,19 +50,12 @@ def _onednn(weight: Tensor, reused_on_rows: int = 0) -> Callable[..., Tensor]:
     return lambda x, bias=None: product(x, weight, bias, "none", [], "")
 
 
-def _rounded_up(rows: Tensor) -> Tensor:
-    """Append the spare rows. Their results are thrown away, so whatever follows in the storage will do."""
-    count, width = len(rows) + spare_rows(len(rows)), rows.shape[1]
-    room = rows.untyped_storage().nbytes() // rows.element_size() - rows.storage_offset()
-    if rows.is_contiguous() and room >= count * width:
-        return rows.as_strided((count, width), (width, 1))
-    return torch.cat([rows, rows.new_zeros(count - len(rows), width)]) if count > len(rows) else rows
-
-
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not _suits_onednn(x, weight):
         return functional.linear(x, weight, bias)
-    rows = _rounded_up(x.reshape(-1, x.shape[-1]))
+    rows = x.reshape(-1, x.shape[-1])
+    if spare := -len(rows) % _row_unit(len(rows)):
+        rows = torch.cat([rows, rows.new_zeros(spare, rows.shape[1])])
     # Shrunk rather than sliced, since autograd forbids changing a custom function's view in place.
     return _onednn(weight)(rows, bias).resize_(*x.shape[:-1], len(weight))
 

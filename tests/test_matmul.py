@@ -21,13 +21,16 @@ def test_linear_and_its_gradients_match_torch(rows, inputs, outputs, onednn, mon
     torch.testing.assert_close((found, gradients[0]), (expected, gradients[1]), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("rows", [301, 1345])
-def test_whatever_follows_the_rows_in_their_storage_has_no_effect(rows):
-    torch.manual_seed(0)
-    storage, weight = torch.randn(rows + 100, 40), torch.randn(200, 40)
-    storage[rows + 1 :] = torch.nan
-    x = storage[1 : rows + 1]
-    torch.testing.assert_close(matmul.linear(x, weight), x @ weight.T, atol=1e-4, rtol=1e-4)
+@pytest.mark.skipif(not matmul.HAS_ONEDNN, reason="no oneDNN")
+def test_onednn_sees_only_the_given_rows_and_nothing_once_it_is_switched_off(monkeypatch):
+    seen, onednn = [], matmul._onednn
+    monkeypatch.setattr(matmul, "_onednn", lambda weight: lambda x, bias: seen.append(x) or onednn(weight)(x))
+    storage, weight = torch.randn(400, 40), torch.randn(200, 40)
+    storage[301:] = torch.nan
+    matmul.linear(storage[:301], weight)
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        matmul.linear(storage[:301], weight)
+    assert [bool(x.isfinite().all()) for x in seen] == [True]
 
 
 @pytest.mark.parametrize("onednn", sorted({False, matmul.HAS_ONEDNN}))

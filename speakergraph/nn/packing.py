@@ -5,10 +5,8 @@ from itertools import accumulate
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from speakergraph.graph.data import first_rows, spans
-from speakergraph.matmul import spare_rows
 
 # Thousands of live views would set off Python's full garbage collection, which takes longer than the loop.
 STEPS_VIEWED_AT_ONCE = 64
@@ -55,8 +53,7 @@ class Packing:
 
     def pack(self, values: Tensor, start: Tensor) -> Tensor:
         """Gather the rows of ``values``, in which each utterance's steps run on from ``start``."""
-        rows = start[self.node] + self.step
-        return values.index_select(0, functional.pad(rows, (0, spare_rows(len(rows)))))[: len(rows)]
+        return values.index_select(0, start[self.node] + self.step)
 
     def unpack(self, values: Tensor) -> Tensor:
         """Lay packed rows end to end, utterance by utterance."""
