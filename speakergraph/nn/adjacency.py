@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch_geometric.utils import coalesce
 
 from speakergraph.graph.data import UtteranceGraph, chunks_by_length, first_rows, spans
 from speakergraph.matmul import linear
@@ -23,9 +24,7 @@ def _csr(counts: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks)")
         pointers = functional.pad(counts.cumsum(0), (1, 0))
-        return torch.sparse_csr_tensor(
-            pointers, columns, values, (len(counts), width), check_invariants=False
-        )
+        return torch.sparse_csr_tensor(pointers, columns, values, (len(counts), width))
 
 
 class SparseAdjacency:
@@ -42,13 +41,10 @@ class SparseAdjacency:
         self.messages, self.propagate = messages, propagate
         self.lengths = data.lengths.to(device)
         self.start = first_rows(self.lengths)
-        (self.neighbours, self.listeners), similarity = (
-            data.edge_index.to(device),
-            data.similarity.to(messages),
+        # In order of listener and then neighbour, with no repeats, as a CSR matrix needs its columns.
+        (self.neighbours, self.listeners), similarity = coalesce(
+            data.edge_index.to(device), data.similarity.to(messages), len(self.lengths), sort_by_row=False
         )
-        if bool((self.listeners.diff() < 0).any()):
-            self.listeners, order = self.listeners.sort(stable=True)
-            self.neighbours, similarity = self.neighbours[order], similarity[order]
         self.degree = self.listeners.bincount(minlength=len(self.lengths))
         self.first_edge = first_rows(self.degree)
         self.total = 1 + similarity.new_zeros(len(self.lengths)).index_add_(0, self.listeners, similarity)

@@ -94,11 +94,12 @@ def test_only_neighbours_move_a_prediction():
     }
 
 
-def test_edges_may_come_in_any_order():
+def test_edges_in_any_order_make_a_valid_csr_matrix():
     data, model = sg.utterance_graph(utterances(LENGTHS), embedding=torch.rand(6, 4), k=3), small()
     expected, order = model(data), torch.randperm(data.num_edges)
     data.edge_index, data.edge_weight = data.edge_index[:, order], data.edge_weight[order]
-    torch.testing.assert_close(model(data), expected)
+    with torch.sparse.check_sparse_tensor_invariants():
+        torch.testing.assert_close(model(data), expected)
 
 
 @pytest.mark.parametrize("adjacency", ["sparse", "dense"])
