@@ -1,6 +1,7 @@
 """Nearest neighbours by cosine similarity: exact by matrix products, and approximate by FAISS."""
 
 import math
+import sys
 
 import torch
 from torch import Tensor
@@ -30,7 +31,8 @@ def nearest_neighbours(vectors: Tensor, k: int, exact: bool | None = None) -> tu
     k = min(k, len(vectors) - 1)
     if exact is None:
         exact = len(vectors) <= LARGEST_EXACT_SEARCH
-    if exact or k == 0:
+    # On macOS FAISS and torch each bring an OpenMP, and the second to start aborts the process.
+    if exact or k == 0 or sys.platform == "darwin":
         return _exact_search(vectors, k)
     return _follow_neighbours(vectors, _faiss_candidates(vectors, k), k)
 

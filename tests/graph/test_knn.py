@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -24,6 +26,13 @@ def test_approximate_search_finds_nearly_all_true_neighbours_with_exact_similari
     assert same_centre_recall(found, torch.arange(4000)[:, None]) > 0.95
     torch.testing.assert_close(similarity, (vectors[found] * vectors[:, None]).sum(2))
     assert all(len({row, *heard}) == 17 for row, heard in enumerate(found.tolist()))
+
+
+def test_faiss_is_never_loaded_on_macos(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    vectors = clustered_voices(100, 8)
+    assert nearest_neighbours(vectors, 3, exact=False)[1].equal(nearest_neighbours(vectors, 3)[1])
 
 
 def test_approximate_search_copes_with_identical_vectors():
