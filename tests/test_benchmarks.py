@@ -1,4 +1,5 @@
 import json
+import math
 
 
 def test_every_benchmark_runs_at_a_tiny_size(tmp_path):
@@ -7,5 +8,9 @@ def test_every_benchmark_runs_at_a_tiny_size(tmp_path):
     main(["--quick", "--out", str(tmp_path)])
     assert {"adjacency", "knn", "models", "scale"} <= set(NAMES)
     for name in NAMES:
-        assert all("case" in row for row in json.loads((tmp_path / f"{name}.json").read_text())["rows"])
+        rows = json.loads((tmp_path / f"{name}.json").read_text())["rows"]
+        figures = [value for row in rows for value in row.values() if isinstance(value, float)]
+        assert all("case" in row for row in rows), name
+        assert len(figures) >= len(rows) > 0, name
+        assert all(map(math.isfinite, figures)), name
     assert (tmp_path / "adjacency.png").exists()
