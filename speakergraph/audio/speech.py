@@ -3,7 +3,7 @@
 import numpy as np
 
 from speakergraph.audio.clip import SAMPLE_RATE
-from speakergraph.audio.decoding import is_silent
+from speakergraph.audio.level import is_silent
 
 BLOCK = SAMPLE_RATE // 50
 SPEECH_BINS = slice(4, 80)  # 200 to 4,000 Hz: above hum, and inside a telephone's band

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import soundfile
 
+from speakergraph.audio.checks import check_span, duration
 from speakergraph.audio.clip import Clip
-from speakergraph.audio.decoding import check_span, decode, duration, is_silent, levelled
+from speakergraph.audio.decoding import decode
+from speakergraph.audio.level import is_silent, levelled
 from speakergraph.errors import InputError
 from tests.features.samples import noise, sound, write_media, write_wav
 

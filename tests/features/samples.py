@@ -26,6 +26,7 @@ def write_media(path, samples, rate, codec, layout="stereo"):
     channels = np.stack([samples, samples]) if samples.ndim == 1 else samples
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=rate, layout=layout)
+        stream.bit_rate = 128_000 if codec == "wmav2" else stream.bit_rate or 0
         frame = av.AudioFrame.from_ndarray(channels, format="fltp", layout=layout)
         frame.sample_rate, frame.pts = rate, 0
         container.mux([*stream.encode(frame), *stream.encode(None)])
