@@ -28,7 +28,8 @@ class Corpus:
     Attributes:
         table: Always has the text columns ``id``, ``speaker`` (empty: unknown), ``split`` (train, valid,
             test, none, or empty: not given) and ``note`` (what the row lacks). A corpus made from audio
-            also has ``clip``, the absolute path, with ``start`` and ``end`` where they were given.
+            also has ``clip``, the absolute path, with ``start``, ``end`` and ``channel`` where they were
+            given.
         features: Modality to ``[all steps, width]``. An utterance has one step count in all modalities.
         start: ``[N]``, each utterance's first row in ``features``.
         lengths: ``[N]`` steps. It is 0 where the row has nothing usable.
@@ -76,12 +77,10 @@ class Corpus:
 
     def clips(self) -> list[Clip | None]:
         """The audio that each row was made from, or None where it had none."""
-        columns = self.table.reindex(columns=["clip", "start", "end"])
+        columns = self.table.reindex(columns=["clip", "start", "end", "channel"]).astype(object)
         return [
-            Clip(Path(path), None if pd.isna(start) else float(start), None if pd.isna(end) else float(end))
-            if isinstance(path, str) and path
-            else None
-            for path, start, end in columns.itertuples(index=False)
+            Clip(Path(path), start, end, channel=channel) if path else None
+            for path, start, end, channel in columns.where(columns.notna(), None).to_numpy()
         ]
 
     def select(self, rows: Any) -> "Corpus":
@@ -127,10 +126,11 @@ class Corpus:
                     raise storage.damaged(path, "its checksum does not match")
                 features[name] = _map(file)
         table = pd.DataFrame(settings["table"])
+        integers = {"channel": "Int64"} if "channel" in table else {}
         if len(table) != len(rows["lengths"]):
             raise storage.damaged(folder, "its files come from different corpora")
         return cls(
-            table=table.astype(dict.fromkeys(settings["float_columns"], float)),
+            table=table.astype(dict.fromkeys(settings["float_columns"], float) | integers),
             features=features,
             start=np.cumsum(rows["lengths"]) - rows["lengths"],
             lengths=rows["lengths"],
@@ -339,10 +339,10 @@ def _checksum(file: IO[bytes]) -> int:
 
 
 def _map(file: IO[bytes]) -> np.ndarray:
-    """Map an open ``.npy`` file copy-on-write, so that torch can wrap it and nothing can change it."""
+    """Map an open ``.npy`` file read-only. A copy-on-write map could be no larger than memory."""
     file.seek(0)
     np.lib.format.read_magic(file)
     shape, _, dtype = np.lib.format.read_array_header_1_0(file)
     if dtype.kind != "f":
         raise storage.damaged(file.name, f"it holds {dtype}")
-    return np.asarray(np.memmap(file, dtype, "c", file.tell(), shape)) if shape[0] else np.zeros(shape, dtype)
+    return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape)) if shape[0] else np.zeros(shape, dtype)

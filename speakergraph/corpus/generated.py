@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from speakergraph.corpus.corpus import Corpus, CorpusWriter
-from speakergraph.corpus.tables import write_table
+from speakergraph.corpus.table_writing import write_table
 from speakergraph.errors import InputError
 from speakergraph.storage import StrPath
 

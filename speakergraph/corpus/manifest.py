@@ -1,34 +1,27 @@
 """The manifest: a table with one utterance a row."""
 
-import math
 import os
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from speakergraph.audio.clip import Clip
-from speakergraph.corpus.tables import MISSING, column_name, numbers, read_table, refuse_repeated_columns
+from speakergraph.audio.clip import Clip, as_clip, is_in_memory
+from speakergraph.corpus.columns import CHANNELS, Columns, check_unused, match_columns
+from speakergraph.corpus.headers import SPLITS, USUAL_EMOTIONS, seconds_in
+from speakergraph.corpus.labels import class_labels, column_labels
+from speakergraph.corpus.tables import Table, column_name, open_table, refuse_repeated_columns
 from speakergraph.errors import InputError, refuse, some
 from speakergraph.storage import StrPath
 
+Labels = str | Sequence[str] | None
+
 INPUT_COLUMNS = ("path", "text", "visual")
-IDENTIFYING_COLUMNS = ("id", "video_id", "sdk_index", "clip_id", "path", "start", "end", "speaker")
-USUAL_EMOTIONS = frozenset(
-    "anger angry anxiety bored boredom calm contempt disgust disgusted excited excitement fear fearful "  # noqa: SIM905
-    "frustrated frustration happiness happy joy neutral sad sadness surprise surprised".split()
-)
-SPLITS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["valid", "validation", "val", "dev", "devel", "development"], "valid"),
-    **dict.fromkeys(["test", "testing"], "test"),
-    "none": "none",
-    "": "",
-}
-_TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+IDENTIFYING_COLUMNS = ("id", "video_id", "sdk_index", "clip_id", "path", "start", "end", "channel", "speaker")
+_TOTAL = r"(?i)((grand|sub) ?)?totals?:?|sum:?"
 _SPREADSHEET_DAMAGE = r"#(NAME|NOM|NOME|NAAM|¿NOMBRE)\?|#(REF|VALUE|NUM|DIV/0)!|\d[.,]\d+E\+\d\d"
 
 
@@ -41,6 +34,7 @@ class Manifest:
         clips: Each row's audio, or None.
         texts: Each row's transcript, or an empty string.
         faces: Each row's stretch of a face table, or None.
+        roles: Each row's ``role``, for testing a verifier, or an empty string.
         rows: Each row's number in the file.
     """
 
@@ -51,6 +45,7 @@ class Manifest:
     faces: list[Clip | None]
     emotions: list[str]
     y: np.ndarray | None
+    roles: list[str]
     rows: list[int]
     source: str
 
@@ -58,27 +53,46 @@ class Manifest:
         return len(self.table)
 
 
-def read_manifest(path: StrPath, labels: str | Sequence[str] | None = None) -> Manifest:
-    """Read a CSV, TSV or JSON Lines manifest.
+def read_manifest(path: StrPath, labels: Labels = None, columns: Columns | None = None) -> Manifest:
+    """Read a manifest in any format that :func:`~speakergraph.corpus.tables.read_table` takes.
 
     Args:
         path: The file. Relative paths in it start from its folder.
         labels: The label columns, as a list or joined by commas: numeric ones for multi-label emotions, or
             one of class names. By default, ``emotion``, or else the columns with the usual emotion names.
+        columns: The headers of columns that go by no usual name, as in ``{"path": "take"}``.
     """
-    return _interpret(read_table(path), Path(path).parent, str(path), labels)
+    return _interpret(open_table(path), Path(path).parent, labels, columns, {})
 
 
 def manifest_from_table(
-    frame: pd.DataFrame, folder: StrPath, source: str, labels: str | Sequence[str] | None = None
+    frame: pd.DataFrame, folder: StrPath, source: str, labels: Labels = None, columns: Columns | None = None
 ) -> Manifest:
-    """Like :func:`read_manifest`, for a DataFrame whose relative paths start from ``folder``."""
+    """Like :func:`read_manifest`, for a DataFrame whose relative paths start from ``folder``.
+
+    A cell of ``path`` may also be a :class:`Clip`, or ``(samples, rate)``.
+    """
     names = [column_name(name) for name in frame.columns]
     refuse_repeated_columns(names, source)
-    columns = {name: _as_text(frame.iloc[:, position]) for position, name in enumerate(names)}
-    return _interpret(
-        pd.DataFrame(columns, index=range(1, len(frame) + 1), dtype=str), Path(folder), source, labels
+    frame = frame.set_axis(names, axis=1).set_axis(range(1, len(frame) + 1))
+    header = column_name((columns or {}).get("path", "path"))
+    given = {
+        row: as_clip(cell, f"clip {row}")
+        for row, cell in enumerate(frame.get(header, ()), 1)
+        if isinstance(cell, Clip) or is_in_memory(cell)
+    }
+    if given:
+        frame[header] = [
+            str(given[row].path) if row in given else cell for row, cell in enumerate(frame[header], 1)
+        ]
+        for name in ("start", "end", "channel"):
+            values = pd.Series({row: getattr(clip, name) for row, clip in given.items()}, dtype=float)
+            if values.notna().any():
+                frame[name] = values.combine_first(frame[name]) if name in frame else values
+    cells = pd.DataFrame(
+        {name: _as_text(frame[name]) for name in frame.columns}, index=frame.index, dtype=str
     )
+    return _interpret(Table(cells, source), Path(folder), labels, columns, given)
 
 
 def _as_text(column: pd.Series) -> list[str]:
@@ -90,64 +104,106 @@ def _as_text(column: pd.Series) -> list[str]:
 
 
 def _interpret(
-    given: pd.DataFrame, folder: Path, source: str, labels: str | Sequence[str] | None
+    table: Table, folder: Path, labels: Labels, columns: Columns | None, given_clips: Mapping[int, Clip]
 ) -> Manifest:
-    if not any(name in given for name in INPUT_COLUMNS):
+    source, asked = table.source, labels.split(",") if isinstance(labels, str) else labels or []
+    asked = list(dict.fromkeys(filter(None, map(column_name, asked))))
+    headers, unused = match_columns(table, columns, asked)
+    if not any(name in headers for name in INPUT_COLUMNS):
         raise InputError(
-            f"{source} has no column called path, text or visual; it has "
-            f"{some(given.columns, 20) or 'none'}. "
-            "Give the column of audio files the header path, and that of transcripts the header text."
+            f"{source} has no column called path, text or visual; "
+            f"it has {some(table.cells.columns, 20) or 'none'}. "
+            "Say which holds the audio files or the transcripts, as in `column` path=NAME."
         )
-    if not len(given):
+    if not len(table.cells):
         raise InputError(f"{source} has a header but no rows.")
-    _refuse_spreadsheet_damage(given, source)
+    in_order = sorted(headers, key=lambda name: list(table.cells).index(headers[name]))
+    given = pd.DataFrame({name: table.cells[headers[name]] for name in in_order})
+    _refuse_spreadsheet_damage(table, given)
+    check_unused(table, headers, unused)
     blank = pd.Series("", index=given.index, dtype=str)
-    text = {name: given.get(name, blank) for name in (*INPUT_COLUMNS, *IDENTIFYING_COLUMNS)}
-    times = {name: numbers(given, name, source) for name in ("start", "end") if name in given}
-    spans = [
-        [None if math.isnan(time) else time for time in span]
-        for span in pd.DataFrame(times, index=given.index)
-        .reindex(columns=["start", "end"])
-        .to_numpy()
-        .tolist()
-    ]
+    text = {name: given.get(name, blank) for name in (*INPUT_COLUMNS, *IDENTIFYING_COLUMNS, "role")}
+    places = _places(table, headers)
+    if "start" in headers and headers["start"] != "start":
+        text["start"] = pd.Series(_as_text(places["start"]), given.index)
+    spans = places.reindex(columns=["start", "end", "channel"]).astype(object)
+    clips: list[Clip | None] = []
+    faces: list[Clip | None] = []
     folder = folder.absolute()
-    clips, faces = (
-        [
-            Clip(_locate(cell, folder), start, end, f"{source}, row {row}") if cell.strip() else None
-            for row, cell, (start, end) in zip(given.index, text[name], spans, strict=True)
-        ]
-        for name in ("path", "visual")
-    )
+    for row, path, face, (start, end, channel) in zip(
+        given.index, text["path"], text["visual"], spans.where(spans.notna(), None).to_numpy(), strict=True
+    ):
+        origin, channel = f"{source}, row {row}", None if channel is None else int(channel)
+        if row in given_clips:
+            clips.append(replace(given_clips[row], start=start, end=end, channel=channel))
+        else:
+            clips.append(Clip(_locate(path, folder), start, end, origin, channel) if path.strip() else None)
+        faces.append(Clip(_locate(face, folder), start, end, origin) if face.strip() else None)
+    given = given.rename(columns={"duration": "end"}).assign(**places)
     identifying = [name for name in given.columns if name in IDENTIFYING_COLUMNS]
     if not {"id", "video_id", "path"}.intersection(identifying):
         identifying += [name for name in ("visual", "text") if name in given][:1]
-    table = given[identifying].assign(
-        **times,
+    rows = given[identifying].assign(
         id=_ids(text),
         speaker=text["speaker"].where(text["speaker"] != "", text["video_id"]),
-        split=_splits(given, source),
+        split=_splits(table, headers["split"]) if "split" in headers else "",
         note="",
     )
     if any(clips):
-        table["clip"] = [str(clip.path) if clip else "" for clip in clips]
-    emotions, y = _labels(given, labels, source)
-    texts = [transcript.strip() for transcript in text["text"]]
+        rows["clip"] = [str(clip.path.absolute()) if clip and not clip.waveform else "" for clip in clips]
+    if names := asked or (
+        [] if "emotion" in headers else [name for name in table.cells.columns if name in USUAL_EMOTIONS]
+    ):
+        emotions, y = column_labels(table, names, bool(asked))
+    else:
+        emotions, y = class_labels(given.get("emotion", blank))
+    texts, roles = list(text["text"].str.strip()), list(text["role"].str.strip().str.casefold())
     return Manifest(
-        table.reset_index(drop=True), identifying, clips, texts, faces, emotions, y, list(given.index), source
+        rows.reset_index(drop=True),
+        identifying,
+        clips,
+        texts,
+        faces,
+        emotions,
+        y,
+        roles,
+        list(given.index),
+        source,
     )
 
 
-def _refuse_spreadsheet_damage(given: pd.DataFrame, source: str) -> None:
-    refuse(
-        [
-            f"{source}, row {row}: {name} is {cell!r}, which a spreadsheet wrote over the real value. "
-            "Go back to the original file, and import that column as text."
-            for name in ("id", "speaker", "video_id", "path", "visual")
-            if name in given
-            for row, cell in given[name][given[name].str.fullmatch(_SPREADSHEET_DAMAGE)].items()
-        ]
-    )
+def _places(table: Table, headers: Mapping[str, str]) -> pd.DataFrame:
+    """Whichever of ``start`` and ``end``, in seconds, and ``channel`` the table gives."""
+    places = pd.DataFrame(index=table.cells.index)
+    for name in filter(headers.__contains__, ("start", "end", "duration")):
+        places[name] = table.numbers(headers[name], seconds_in(headers[name]))
+    if "duration" in places:
+        places["end"] = (places["start"].fillna(0) + places.pop("duration")).round(9)
+    if "channel" in headers:
+        cells = table.cells[headers["channel"]].str.strip().str.casefold().replace(CHANNELS)
+        if (odd := ~cells.str.fullmatch("[0-9]{0,2}")).any():
+            raise InputError(
+                f"{table.source}, row {odd.idxmax()}: {headers['channel']} is {cells[odd].iloc[0][:60]!r}. "
+                f"Write a channel's number, counted from 0, or give `column` ignore={headers['channel']}."
+            )
+        places["channel"] = pd.to_numeric(cells).astype("Int64")
+    return places
+
+
+def _refuse_spreadsheet_damage(table: Table, given: pd.DataFrame) -> None:
+    faults = [
+        f"{table.source}, row {row}: {name} is {cell!r}, which a spreadsheet wrote over the real value. "
+        "Go back to the original file, and import that column as text."
+        for name in ("id", "speaker", "video_id", "path", "visual")
+        if name in given
+        for row, cell in given[name][given[name].str.fullmatch(_SPREADSHEET_DAMAGE)].items()
+    ]
+    is_total = table.cells.apply(lambda cells: cells.str.fullmatch(_TOTAL))
+    for row in is_total.index[is_total.any(axis=1)]:
+        others = table.cells.loc[row][~is_total.loc[row]]
+        if len(others) and others.str.fullmatch(r"[\d\s.,:%-]*").all():
+            faults.append(f"{table.source}, row {row} is a total, and not an utterance. Remove it.")
+    refuse(faults)
 
 
 def _locate(cell: str, folder: Path) -> Path:
@@ -164,12 +220,12 @@ def _locate(cell: str, folder: Path) -> Path:
 
 
 def _ids(text: dict[str, pd.Series]) -> list[str]:
-    names = ("id", "video_id", "sdk_index", "path", "start")
+    names = ("id", "video_id", "sdk_index", "path", "start", "channel")
     ids = []
-    for number, (given, video, index, path, start) in enumerate(
+    for number, (given, video, index, path, start, channel) in enumerate(
         zip(*(text[name] for name in names), strict=True), 1
     ):
-        recording = path.replace("\\", "/") or video
+        recording = (path.replace("\\", "/") or video) + (f"#{channel}" if channel else "")
         if given:
             ids.append(given)
         elif video and index:
@@ -181,62 +237,13 @@ def _ids(text: dict[str, pd.Series]) -> list[str]:
     return ids
 
 
-def _splits(given: pd.DataFrame, source: str) -> pd.Series | str:
-    name = next((name for name in ("split", "fold") if name in given), None)
-    if name is None:
-        return ""
-    splits = given[name].str.strip().str.casefold().map(SPLITS)
-    if splits.isna().any():
-        unknown = given[name][splits.isna()]
+def _splits(table: Table, header: str) -> pd.Series:
+    splits = table.cells[header].str.strip().str.casefold().map(SPLITS)
+    if len(unknown := table.cells[header][splits.isna()]):
         raise InputError(
-            f"{source}, row {unknown.index[0]}: {name} has the value {some(map(repr, unknown.unique()))}. "
-            "Write train, valid, test or none, or rename the column to have the parts drawn by speaker."
+            f"{table.source}, row {unknown.index[0]}: "
+            f"{header} has the value {some(map(repr, unknown.unique()))}. "
+            "Write train, valid, test or none, "
+            f"or give `column` ignore={header} to have the parts drawn by speaker."
         )
     return splits
-
-
-def _labels(
-    given: pd.DataFrame, labels: str | Sequence[str] | None, source: str
-) -> tuple[list[str], np.ndarray | None]:
-    if labels:
-        asked = labels.split(",") if isinstance(labels, str) else labels
-        names = list(dict.fromkeys(filter(None, map(column_name, asked))))
-        if absent := [name for name in names if name not in given]:
-            raise InputError(
-                f"{source} has no column called {some(absent)}, which --labels names. "
-                f"It has {some(given.columns, 30)}."
-            )
-    else:
-        names = ["emotion"] if "emotion" in given else [name for name in given if name in USUAL_EMOTIONS]
-    if not names:
-        return [], None
-    cells = given[names].map(label_name)
-    scores = cells.replace(_TRUTH)
-    scores.attrs = given.attrs
-    first = scores[names[0]][~scores[names[0]].isin(MISSING)]
-    if names == ["emotion"] or (len(names) == 1 and not first.str.match(r"[+-]?[.,]?\d").any()):
-        return _one_of_many(cells[names[0]])
-    values = np.stack([numbers(scores, name, source) for name in names], axis=1)
-    if labels and len(names) == 1 and first.str.isdigit().all() and first.nunique() > 2:
-        raise InputError(
-            f"{source}: {names[0]} could hold class numbers or one emotion's strength. "
-            "Call the column emotion if they are classes, or else write them as 0 and 1."
-        )
-    gaps = np.isnan(values)
-    if partial := list(given.index[gaps.any(axis=1) & ~gaps.all(axis=1)]):
-        raise InputError(
-            f"{source}, row {some(partial)}: some of {some(names)} are empty and some are not. "
-            "Write 0 for an emotion that is absent, or leave them all empty for a row with no label."
-        )
-    return names, None if gaps.all() else np.where(gaps, np.nan, values > 0).astype(np.float32)
-
-
-def label_name(label: str) -> str:
-    """A class name with letter case, letter width and spacing made uniform, and no full stop after it."""
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(". ")
-
-
-def _one_of_many(cells: pd.Series) -> tuple[list[str], np.ndarray | None]:
-    emotions = sorted(set(cells) - MISSING)
-    number = {emotion: position for position, emotion in enumerate(emotions)}
-    return emotions, np.array([number.get(cell, -1) for cell in cells], np.int64) if emotions else None

@@ -1,4 +1,4 @@
-"""Public corpora, read from their folders as the publishers name the files."""
+"""Folders whose names say who speaks and how: public corpora, and a folder for each emotion."""
 
 import logging
 import re
@@ -8,12 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from speakergraph.audio.files import best_copies_first, list_left_out
+from speakergraph.corpus.headers import SPLITS, USUAL_EMOTIONS
 from speakergraph.errors import InputError
 
 logger = logging.getLogger(__name__)
-
-MEDIA = (".wav", ".flac", ".mp3", ".ogg", ".m4a", ".mp4", ".flv")
-"""Of two copies of a clip, the one whose suffix comes first is read."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +61,10 @@ RECIPES = (
 )
 
 
-def read_recipe(folder: str | Path) -> pd.DataFrame | None:
+def read_recipe(folder: Path, files: list[Path]) -> pd.DataFrame | None:
     """Return the manifest of a CREMA-D, EmoDB or RAVDESS folder, or None for any other folder.
 
-    A folder counts as a corpus when most of its media files, at any depth, are named as the corpus's are.
+    A folder counts as a corpus when most of its media ``files``, at any depth, are named as the corpus's are.
     Each recording is listed once, however many formats or copies there are. RAVDESS's songs are left out
     unless the folder has no speech.
 
@@ -73,8 +72,7 @@ def read_recipe(folder: str | Path) -> pd.DataFrame | None:
         The columns ``path`` (relative to ``folder``), ``speaker`` and ``emotion``, in the order of the clips'
         names.
     """
-    folder = Path(folder)
-    files = media_files(folder)
+    files = best_copies_first([path.relative_to(folder) for path in files])
     matches = {recipe.name: _matches(recipe, files) for recipe in RECIPES}
     found = [recipe for recipe in RECIPES if matches[recipe.name]]
     if 2 * sum(map(len, matches.values())) <= len(files):
@@ -84,7 +82,7 @@ def read_recipe(folder: str | Path) -> pd.DataFrame | None:
         raise InputError(f"{folder} holds files of {names}. Give one corpus's folder, or write a manifest.")
 
     recipe, named = found[0], matches[found[0].name]
-    _log_left_out([path for path in files if path not in named], f"not named as {recipe.name}'s")
+    list_left_out([path for path in files if path not in named], f"not named as {recipe.name}'s")
     for pattern, reason in recipe.unwanted:
         wanted = {path: match for path, match in named.items() if not re.match(pattern, path.stem)}
         if wanted:
@@ -106,10 +104,17 @@ def read_recipe(folder: str | Path) -> pd.DataFrame | None:
     )
 
 
-def media_files(folder: Path) -> list[Path]:
-    """Return the media files under ``folder``, relative to it: lossless ones first, then the least nested."""
-    files = [path.relative_to(folder) for path in folder.rglob("[!.]*") if path.suffix.lower() in MEDIA]
-    return sorted(files, key=lambda path: (MEDIA.index(path.suffix.lower()), len(path.parts), path))
+def read_layout(folder: Path, files: list[Path]) -> pd.DataFrame:
+    """Return each file's ``emotion`` and ``split``, where the folders at one depth are named for them."""
+    levels = pd.DataFrame([path.relative_to(folder).parts[:-1] for path in files], dtype=str).fillna("")
+    found = {}
+    for _, names in levels.items():
+        distinct = pd.Series(names[names != ""].str.casefold().unique())
+        if distinct.isin(SPLITS).all():
+            found["split"] = names
+        elif distinct.isin(USUAL_EMOTIONS).mean() >= 0.5:
+            found["emotion"] = names
+    return pd.DataFrame(found, index=range(len(files)))
 
 
 def _matches(recipe: Recipe, files: list[Path]) -> dict[Path, re.Match[str]]:

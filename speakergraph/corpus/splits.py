@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from speakergraph.corpus.corpus import Corpus
+from speakergraph.corpus.identity import found_among, recorded_modality, sketches
+from speakergraph.corpus.spelling import likely_typos
 from speakergraph.errors import InputError, refuse, some
 
 logger = logging.getLogger(__name__)
 
 PARTS = ("train", "valid", "test")
 HELD_OUT_SHARE = 0.15
+FEWEST_ROWS, FEWEST_ROWS_A_CLASS = 5, 2
 _DRAWS = 50
 
 
@@ -23,7 +26,8 @@ def with_splits(
     """Return ``corpus`` with every row in train, valid, test or none.
 
     Given parts are kept. A row without one follows its speaker, or else joins train. A missing part takes
-    15% of train's speakers; the draw does not depend on the order of the rows.
+    15% of train's speakers; the draw does not depend on the order of the rows. A held-out row whose recording
+    is also in an earlier part is left out.
 
     Args:
         corpus: The corpus. It is not changed.
@@ -33,7 +37,8 @@ def with_splits(
         parts: The parts to draw if they are missing.
 
     Raises:
-        InputError: A speaker is in two given parts, train lacks an emotion, or speakers are too few.
+        InputError: A speaker is in two given parts, train lacks an emotion, a name seems misspelt, or
+            speakers or their rows are too few.
     """
     refuse([f"{corpus.source}: {obstacle}" for obstacle in obstacles(corpus)])
     if overlap := shared_speakers(corpus.table):
@@ -57,22 +62,51 @@ def with_splits(
         if groups is None and (corpus.table["speaker"] == "").any():
             logger.warning("Rows with no speaker are split by recording, so one voice may be in two parts.")
         split = _draw(corpus.source, split, speakers, usable, classes, missing, seed)
+    split[_leaked(corpus, split)] = "none"
+    for part in ["train", *missing] if missing else ():
+        if (count := int((usable & (split == part)).sum())) < fewest_rows(corpus):
+            raise InputError(
+                f"{corpus.source}: drawn by speaker, {part} would have {count} rows, "
+                f"and under {fewest_rows(corpus)} "
+                "mean nothing. Name each row's speaker in a column called speaker, or add recordings."
+            )
     corpus = replace(corpus, table=corpus.table.assign(split=split.astype(str)))
     refuse([f"{corpus.source}: {obstacle}" for obstacle in _unseen_emotions(corpus)])
     return corpus
 
 
+def fewest_rows(corpus: Corpus) -> int:
+    """How many rows a part needs for a score to mean anything."""
+    return max(FEWEST_ROWS, FEWEST_ROWS_A_CLASS * len(corpus.emotions))
+
+
+def _leaked(corpus: Corpus, split: np.ndarray) -> np.ndarray:
+    """The valid and test rows whose recordings an earlier part has too, under any name."""
+    leaked = np.zeros(len(corpus), bool)
+    if recorded_modality(corpus):
+        rows = sketches(corpus)
+        for earlier in (1, 2):
+            held = split == PARTS[earlier]
+            leaked[held] = found_among(rows[held], rows[np.isin(split, PARTS[:earlier])])
+    if leaked.any():
+        names = some(corpus.table["id"][leaked], 3)
+        logger.warning(
+            "%d held-out rows are left out, as their recordings are learnt from: %s.", leaked.sum(), names
+        )
+    return leaked
+
+
 def obstacles(corpus: Corpus) -> list[str]:
-    """What in the given parts would stop training, each with its remedy."""
+    """What in the labels and the given parts would stop training, each with its remedy."""
     overlap = shared_speakers(corpus.table)
     # CMU-MOSEI's standard folds go by video. Where the true speakers are known, they cross them.
     if not overlap or ("video_id" in corpus.table and not shared_speakers(corpus.table, "video_id")):
-        return _unseen_emotions(corpus)
+        return likely_typos(corpus) or _unseen_emotions(corpus)
     leak = (
         f"{overlap}. Put each speaker in one part, or remove the split column to have the parts drawn by "
         "speaker. If the overlap is meant, give them another name in each part."
     )
-    return [leak, *_unseen_emotions(corpus)]
+    return [leak, *(likely_typos(corpus) or _unseen_emotions(corpus))]
 
 
 def _unseen_emotions(corpus: Corpus) -> list[str]:

@@ -1,37 +1,47 @@
-"""Reading tables as people save them, and writing tables that are safe to open in a spreadsheet."""
+"""Reading tables as people save them."""
 
 import csv
+import gzip
 import io
 import json
+import logging
 import re
-import sys
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from speakergraph.audio.files import is_media
+from speakergraph.corpus.headers import is_known
 from speakergraph.errors import InputError, some
 from speakergraph.limits import MAX_TABLE_BYTES
-from speakergraph.storage import StrPath, atomic_file
+from speakergraph.storage import StrPath
 
-JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".json")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_LINES_SUFFIXES)
+logger = logging.getLogger(__name__)
+
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d+)?)")
+FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 
-# The line that holds most of these names is the header, whatever stands above it.
-_KNOWN_COLUMNS = frozenset(
-    {"path", "text", "visual", "id", "speaker", "video_id", "emotion", "split", "fold", "start", "end"}
-    | {"frame", "timestamp", "starttime", "endtime"}
-)
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_OTHER_KINDS = {
+    ".rttm": "a list of speaker turns (RTTM)",
+    ".textgrid": "a Praat TextGrid",
+    ".scp": "a Kaldi list of recordings",
+    ".eaf": "an ELAN file",
+    **dict.fromkeys([".srt", ".vtt", ".stm", ".ctm"], "a timed transcript"),
+    **dict.fromkeys([".numbers", ".parquet", ".feather"], "a table in a format that is not read"),
+}
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_LINES = 40
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Rows(NamedTuple):
@@ -42,40 +52,98 @@ class Rows(NamedTuple):
     rows: Iterator[tuple[int, list[str]]]
 
 
-def column_name(header: object) -> str:
+@dataclass(frozen=True)
+class Table:
+    """Text ``cells``, indexed by their lines in ``source``. Semicolons imply a ``decimal_comma``."""
+
+    cells: pd.DataFrame
+    source: str
+    decimal_comma: bool = False
+
+    def numbers(self, column: str, clock_unit: float | None = None) -> np.ndarray:
+        """A column as float64, with NaN for its empty cells. Decimal commas are read.
+
+        With the seconds in a ``clock_unit``, the column is of times, which may also be written ``1:23.5``.
+        """
+        cells = self.cells[column].str.strip()
+        commas = cells[cells.str.contains(",", regex=False)]
+        like_thousands = len(commas) and commas.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}").all()
+        if like_thousands and (not self.decimal_comma or cells.str.contains(".", regex=False).any()):
+            raise InputError(
+                f"{self.source}, row {commas.index[0]}: the comma in {column} {commas.iloc[0]!r} could mark "
+                "decimals or thousands. Write it with a decimal point, or without the comma."
+            )
+        values = np.full(len(cells), np.nan)
+        for position, (row, cell) in enumerate(cells.items()):
+            plain = cell.replace(",", ".")
+            if clock_unit and (clock := CLOCK.fullmatch(plain)):
+                values[position] = round(3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3]), 9)
+            elif NUMBER.fullmatch(plain) and np.isfinite(value := float(plain)):
+                values[position] = value if clock_unit in (None, 1) else round(value * (clock_unit or 1), 9)
+            elif cell.casefold() not in MISSING:
+                raise InputError(
+                    f"{self.source}, row {row}: {column} is {cell[:60]!r}. Write a plain number, such as 1.5."
+                )
+        return values
+
+
+def table_suffix(path: StrPath) -> str:
+    """The suffix that gives a table's format, before any ``.gz``."""
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
+
+
+def is_table(path: Path) -> bool:
+    """Whether a file is named as a table, or as something that people take for one."""
+    kinds = (".csv", ".tsv", ".txt", ".json", *JSON_LINES_SUFFIXES, *_WORKBOOKS, *_OTHER_KINDS)
+    return table_suffix(path) in kinds and not path.is_dir()
+
+
+def column_name(header: object, keep_case: bool = False) -> str:
     """A header in the form that readers look for: ``" Video ID"`` gives ``video_id``."""
-    return re.sub(r"[\s_-]+", "_", _unguard(str(header).strip()).casefold())
+    name = re.sub(r"[\s_-]+", "_", _unguard(str(header).strip()))
+    return name if keep_case else name.casefold()
 
 
 def read_table(path: StrPath) -> pd.DataFrame:
-    """Read a CSV, TSV or JSON Lines file as text, indexed by the number of each row's line in the file.
+    """Read CSV, TSV, JSON, JSON Lines or a workbook as text, indexed by each row's line in the file.
 
     Column names go through :func:`column_name`. Blank rows, lines above the header and unnamed columns are
-    dropped. Delimited cells are stripped, and the guard of :func:`write_table` is taken off.
+    dropped. Delimited cells are stripped, and the apostrophe that guards a formula is taken off.
     """
-    if Path(path).suffix.lower() in JSON_LINES_SUFFIXES:
-        return _read_json_lines(Path(path))
+    return open_table(path).cells
+
+
+def open_table(path: StrPath) -> Table:
+    """Like :func:`read_table`, with what it takes to read the table's numbers."""
+    if table_suffix(path) in (".json", *JSON_LINES_SUFFIXES):
+        return Table(_read_json(Path(path)), str(path))
     columns, delimiter, rows = read_rows(path)
     cells = {line: [_unguard(cell.strip()) for cell in row] for line, row in rows}
-    table = pd.DataFrame(list(cells.values()), index=list(cells), columns=columns, dtype=str)
-    table.attrs["delimiter"] = delimiter
-    return table
+    frame = pd.DataFrame(list(cells.values()), index=list(cells), columns=columns, dtype=str)
+    return Table(frame, str(path), delimiter == ";")
 
 
-def read_rows(path: StrPath) -> Rows:
-    """Find a delimited file's header, and return an iterator over the rows below it."""
+def read_rows(path: StrPath, case_tells_apart: bool = False) -> Rows:
+    """Find a delimited file's header, and return an iterator over the rows below it.
+
+    With ``case_tells_apart``, names that differ in nothing else keep their letter case.
+    """
     lines = _read_lines(Path(path))
     first, delimiter = _find_header(lines)
     parsed = _parse(lines, first, delimiter, path)
-    header = [column_name(cell) for cell in next(parsed)[1]]
+    written = next(parsed)[1]
+    counts = Counter(map(column_name, written))
+    header = [column_name(cell, case_tells_apart and counts[column_name(cell)] > 1) for cell in written]
     named = [position for position, name in enumerate(header) if name]
-    columns = [header[position] for position in named]
+    columns, folded = [header[at] for at in named], [header[at].casefold() for at in named]
     refuse_repeated_columns(columns, path)
 
     def rows() -> Iterator[tuple[int, list[str]]]:
         for line, cells in parsed:
             if not any(map(str.strip, cells)):
                 continue
+            if cells[0].lstrip().startswith("```") and not any(cells[1:]):
+                raise InputError(f"{path}, row {line} is a code fence, and not a row. Remove it.")
             if any(map(str.strip, cells[named[-1] + 1 :])):
                 raise InputError(
                     f"{path}, row {line} has more cells than the header's {named[-1] + 1}. "
@@ -85,11 +153,7 @@ def read_rows(path: StrPath) -> Rows:
             if len(cells) > len(columns):
                 cells = [cells[position] for position in named]
             # Joining two files repeats the header.
-            if (
-                len(cells) == 1
-                or column_name(cells[0]) != columns[0]
-                or [*map(column_name, cells)] != columns
-            ):
+            if len(cells) == 1 or column_name(cells[0]) != folded[0] or [*map(column_name, cells)] != folded:
                 yield line, cells
 
     if not columns:
@@ -103,26 +167,58 @@ def refuse_repeated_columns(columns: Iterable[str], source: object) -> None:
 
 
 def _read_lines(path: Path) -> list[str]:
+    import ftfy
+
     if not path.is_file():
         raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
-    if path.stat().st_size > MAX_TABLE_BYTES:
+    if kind := "a recording" if is_media(path) else _OTHER_KINDS.get(table_suffix(path)):
+        raise InputError(
+            f"{path} is {kind}, where a table belongs. Give a CSV file or workbook: a manifest has the "
+            "columns path, start, end and speaker, and a face table is what OpenFace or FACET writes."
+        )
+    try:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            content = file.read(MAX_TABLE_BYTES + 1) if path.stat().st_size <= MAX_TABLE_BYTES else b""
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} cannot be unpacked ({error}). Copy it again.") from error
+    if max(path.stat().st_size, len(content)) > MAX_TABLE_BYTES:
         raise InputError(
             f"{path} is over the limit of {MAX_TABLE_BYTES // 2**20:,} MB for a table. Split it."
         )
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            lines = file.readlines()
-    except UnicodeDecodeError as error:
-        raise InputError(f'{path} is not UTF-8 text. Save it again as "CSV UTF-8".') from error
-    if any("\0" in line for line in lines):
-        raise InputError(f'{path} holds NUL bytes, so it is damaged or not UTF-8. Save it as "CSV UTF-8".')
-    if not any(map(str.strip, lines)):
+    if table_suffix(path) in _WORKBOOKS:
+        text = _sheet_text(content, path)
+    else:
+        text, encoding = ftfy.guess_bytes(content)
+        if not encoding.startswith("utf") and "\0" not in text:
+            logger.warning('%s is read as Western European text. If it is not, save it as "CSV UTF-8".', path)
+    if "\0" in text:
+        raise InputError(f'{path} is damaged, or is not text in a usual encoding. Save it as "CSV UTF-8".')
+    if not text.strip():
         raise InputError(f"{path} is empty. It needs a header and at least one row.")
-    return lines
+    return io.StringIO(text.removeprefix("\ufeff"), newline=None).readlines()
+
+
+def _sheet_text(content: bytes, path: Path) -> str:
+    """A workbook's one table, as CSV."""
+    try:
+        sheets = pd.read_excel(
+            io.BytesIO(content), None, header=None, dtype=str, na_filter=False, engine="calamine"
+        )
+    except Exception as error:  # each workbook format has errors of its own
+        raise InputError(f"{path} is not a workbook that can be read ({error}). Save it again.") from error
+    filled = {name: sheet for name, sheet in sheets.items() if sheet.size}
+    tables = [
+        name
+        for name, sheet in filled.items()
+        if sheet.head(_HEADER_SEARCH_LINES).map(is_known).any(axis=None)
+    ]
+    if len(names := tables or list(filled)) > 1:
+        raise InputError(f"{path} has tables on the sheets {some(names)}. Put all the rows on one sheet.")
+    return "".join(filled[name].to_csv(index=False, header=False) for name in names)
 
 
 def _find_header(lines: list[str]) -> tuple[int, str]:
-    """The header's position and the delimiter."""
+    """The position of the line that holds most known names, whatever stands above it, and the delimiter."""
     top = list(islice(((n, line) for n, line in enumerate(lines) if line.strip()), _HEADER_SEARCH_LINES))
     candidates = []
     for delimiter in _DELIMITERS:
@@ -131,7 +227,7 @@ def _find_header(lines: list[str]) -> tuple[int, str]:
         usual = max(widths, key=lambda width: (widths[width], width))
         for position, cells in rows.items():
             names = [name for name in cells[:1000] if name]
-            known = len(_KNOWN_COLUMNS.intersection(column_name(name[:40]) for name in names))
+            known = sum(map(is_known, set(names)))
             if known:
                 rank: tuple[int, ...] = (known, len(names) > 1, len(cells) == usual)
             else:  # the first line that is as full as the rows, by the delimiter that cuts them most evenly
@@ -167,95 +263,27 @@ def _unquote(cell: str) -> str:
     return quoted[1].replace('""', '"') if quoted else cell
 
 
-def _read_json_lines(path: Path) -> pd.DataFrame:
-    records = {}
-    for number, line in enumerate(_read_lines(path), 1):
-        if not line.strip():
-            continue
-        try:  # numbers stay as they were written, so that no id is rounded
-            record = json.loads(line, parse_int=str, parse_float=str, parse_constant=str)
-            names = [column_name(name) for name in record.keys()]  # noqa: SIM118 (fails unless it is an object)
-            json.dumps(record, ensure_ascii=False).encode()  # half of a surrogate pair is not text
-        except (ValueError, AttributeError, RecursionError) as error:
-            raise InputError(
-                f"{path}, row {number} is not a JSON object. Write one object on each line."
-            ) from error
-        refuse_repeated_columns(names, f"{path}, row {number}")
-        values = ("" if value is None else str(value) for value in record.values())
-        records[number] = dict(zip(names, values, strict=True))
-    return pd.DataFrame(list(records.values()), index=list(records), dtype=object).fillna("").astype(str)
-
-
-def numbers(table: pd.DataFrame, column: str, source: object) -> np.ndarray:
-    """A text column as float64, with NaN for its empty cells. Decimal commas are read."""
-    cells = table[column].str.strip()
-    values = np.full(len(cells), np.nan)
-    commas = cells[cells.str.contains(",", regex=False)]
-    if len(commas):
-        like_thousands = commas.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}").all()
-        points = cells.str.contains(".", regex=False).any()
-        if like_thousands and (points or table.attrs.get("delimiter") != ";"):
-            raise InputError(
-                f"{source}, row {commas.index[0]}: the comma in {column} {commas.iloc[0]!r} could mark "
-                "decimals or thousands. Write it with a decimal point, or without the comma."
-            )
-    for position, (row, cell) in enumerate(cells.items()):
-        if cell.casefold() not in MISSING:
-            plain = cell.replace(",", ".")
-            if not _NUMBER.fullmatch(plain) or not np.isfinite(value := float(plain)):
-                raise InputError(
-                    f"{source}, row {row}: {column} is {cell[:60]!r}. Write a plain number, such as 1.5."
-                )
-            values[position] = value
-    return values
-
-
-def write_table(frame: pd.DataFrame, path: StrPath | None) -> None:
-    """Write CSV, or TSV or JSON Lines where the suffix says so, atomically; with None, CSV to stdout.
-
-    In CSV and TSV, an apostrophe goes before text that a spreadsheet would run as a formula.
-    JSON Lines is exact.
-    """
-    suffix = Path(path).suffix.lower() if path else ""
-    # float32 goes by way of its shortest text, so that 0.1 does not become 0.10000000149.
-    singles = {name: str for name, dtype in frame.dtypes.items() if dtype == np.float32}
-    cells = (
-        frame.astype(singles).astype(dict.fromkeys(singles, float)).astype(object).where(frame.notna(), None)
-    )
-    if suffix in JSON_LINES_SUFFIXES:
-        text = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in cells.to_dict("records"))
-    else:
-        rows = [list(frame.columns), *cells.itertuples(index=False)]
-        text = "".join(_delimited(row, "\t" if suffix == ".tsv" else ",") for row in rows)
-    if path is None:
-        _print(text)
-        return
-    with atomic_file(path) as partial:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
-
-
-def _print(text: str) -> None:
-    if sys.stdout.isatty():
-        sys.stdout.write(_CONTROL.sub(lambda match: repr(match[0])[1:-1], text))
-    elif hasattr(sys.stdout, "buffer"):  # a pipe gets UTF-8 whatever the locale, as a file does
-        sys.stdout.flush()
-        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
-    else:
-        sys.stdout.write(text)
-
-
-def _delimited(row: Iterable[object], delimiter: str) -> str:
-    line = io.StringIO()
-    # The default line end, CRLF, makes the writer quote a cell that holds either character.
-    csv.writer(line, delimiter=delimiter).writerow(map(_guard, row))
-    return line.getvalue()[:-2] + "\n"
-
-
-def _guard(cell: object) -> object:
-    return (
-        f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
-    )
+def _read_json(path: Path) -> pd.DataFrame:
+    """One object on each line, or a list of objects."""
+    text, records = "".join(_read_lines(path)), {}
+    is_list, number = text.lstrip().startswith("["), 1
+    parse = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode  # so no id is rounded
+    try:
+        for number, item in enumerate(parse(text) if is_list else text.split("\n"), 1):
+            if is_list or item.strip():
+                record: Any = item if is_list else parse(item)
+                json.dumps(record, ensure_ascii=False).encode()  # half of a surrogate pair is not text
+                records[number] = [
+                    (column_name(name), "" if cell is None else str(cell)) for name, cell in record.items()
+                ]
+    except (ValueError, AttributeError, RecursionError) as error:
+        raise InputError(
+            f"{path}, row {number} is not a JSON object. Write one object on each line."
+        ) from error
+    for number, cells in records.items():
+        refuse_repeated_columns((name for name, _ in cells), f"{path}, row {number}")
+    return pd.DataFrame(map(dict, records.values()), index=list(records), dtype=object).fillna("").astype(str)
 
 
 def _unguard(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell

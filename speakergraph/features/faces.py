@@ -1,6 +1,7 @@
 """Per-frame face features, such as OpenFace and FACET write, as the visual modality."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from speakergraph.audio.checks import END_SLACK_SECONDS
 from speakergraph.audio.clip import Clip
-from speakergraph.audio.decoding import END_SLACK_SECONDS
 from speakergraph.corpus.corpus import Corpus, CorpusWriter
-from speakergraph.corpus.tables import MISSING, numbers, read_rows
+from speakergraph.corpus.headers import seconds_in
+from speakergraph.corpus.tables import MISSING, Table, read_rows
 from speakergraph.errors import InputError, some
 from speakergraph.limits import MAX_STEPS, MAX_TABLE_BYTES, MAX_WIDTH
 from speakergraph.progress import tracked
@@ -21,6 +23,14 @@ logger = logging.getLogger(__name__)
 
 _TIMES = ("timestamp", "starttime", "time", "endtime")  # the first that a table has places its rows
 _COUNTERS = ("frame", "framenumber", "frameno", "frameid", "frameindex", "faceid")
+# What iMotions writes beside FACET's measures: about the session, and not the face.
+_SESSION_FIELDS = frozenset(
+    "age annotation duration eventsource exportdate frametime gender keystroke livemarker markertext "  # noqa: SIM905
+    "mediatime name nooffaces postmarker respondent row samplenumber slidetype stimuliname studyname "
+    "utctimestamp".split()
+)
+_NOT_A_NUMBER = r"(?i)^\s*[+-]?(inf(inity)?|nan(\(\w*\))?|1\.#\w+)\s*$"  # as C libraries print them
+_LONGEST_FRAME_SECONDS = 4  # frames further apart than this are timed in milliseconds
 
 
 @dataclass(frozen=True)
@@ -47,9 +57,10 @@ class FaceTable:
             start, end = clip.start or 0.0, np.inf if clip.end is None else clip.end
             if end <= start:
                 raise InputError(f"{clip}: end ({end:g}) is not after start ({start:g}). Correct the times.")
-            if start > times[-1] + END_SLACK_SECONDS:
+            if max(start, clip.end or 0) > times[-1] + END_SLACK_SECONDS:
                 raise InputError(
-                    f"{clip} ends at {times[-1]:g} s, before start ({start:g}). "
+                    f"{clip} ends at {times[-1]:g} s, "
+                    f"but the row goes on to {max(start, clip.end or 0):g} s. "
                     "Give the whole recording's table."
                 )
             inside = (times >= start) & (times < end)
@@ -60,12 +71,15 @@ class FaceTable:
         return self.values[good[np.searchsorted((times[good][1:] + times[good][:-1]) / 2, grid)]]
 
 
-def read_face_table(path: Path) -> FaceTable:
-    """Read a CSV with a header, or a ``[frames, width]`` array in ``.npy``."""
+def _role(name: str) -> str:
+    """A column's name without spacing or a unit of time."""
+    return re.sub(r"_\W?(m?s|m?secs?|(milli)?seconds)\W?$|_", "", name.casefold())
+
+
+def read_face_table(path: Path, wanted: Sequence[str] = ()) -> FaceTable:
+    """Read a table with a header, or a ``[frames, width]`` array in ``.npy``. Keep any ``wanted`` column."""
     frame = _read_array(path) if path.suffix.lower() == ".npy" else _read_delimited(path)
-    placing = {
-        name.replace("_", ""): name for name in frame.columns if name.replace("_", "") in _TIMES + _COUNTERS
-    }
+    placing = {_role(name): name for name in frame.columns if _role(name) in _TIMES + _COUNTERS}
     if "faceid" in placing and frame[placing["faceid"]].nunique() > 1:
         raise InputError(f"{path} tracks more than one face. Keep only the rows with the speaker's face_id.")
     order = next((placing[name] for name in _TIMES + _COUNTERS[:-1] if name in placing), None)
@@ -75,7 +89,10 @@ def read_face_table(path: Path) -> FaceTable:
                 f"{path}, row {placed.idxmin()}: {order} has no value. Give one, or remove the row."
             )
         frame = frame.sort_values(order, kind="stable")
-    features = frame.drop(columns=list(placing.values()))
+    others = {*placing.values(), *(name for name in frame.columns if _role(name) in _SESSION_FIELDS)} - set(
+        wanted
+    )
+    features = frame.drop(columns=list(others))
     if features.notna().any(axis=None):  # an empty column must not make every frame unusable
         features = features.dropna(axis=1, how="all")
     if features.empty:
@@ -85,9 +102,11 @@ def read_face_table(path: Path) -> FaceTable:
     usable = np.isfinite(values).all(axis=1)
     if "success" in frame:
         usable &= frame["success"].to_numpy() != 0
-    times = frame[order].to_numpy() if order and order.replace("_", "") in _TIMES else None
+    times = frame[order].to_numpy() * seconds_in(order) if order and _role(order) in _TIMES else None
     if times is not None and len(times) > 1 and times[0] == times[-1]:  # OpenFace on a folder of images
         times = None
+    if times is not None and len(times) > 1 and np.median(np.diff(np.unique(times))) > _LONGEST_FRAME_SECONDS:
+        times = times / 1000
     return FaceTable(list(features.columns), values, usable, times)
 
 
@@ -118,7 +137,7 @@ def _check_width(path: Path, width: int) -> None:
 
 
 def _read_delimited(path: Path) -> pd.DataFrame:
-    columns, delimiter, rows = read_rows(path)
+    columns, delimiter, rows = read_rows(path, case_tells_apart=True)  # OpenFace has both x_0 and X_0
     _check_width(path, len(columns))
     if all(name.lstrip("_")[:1].isdigit() for name in columns) and any("." in name for name in columns):
         raise InputError(
@@ -137,15 +156,16 @@ def _read_delimited(path: Path) -> pd.DataFrame:
     frame = pd.DataFrame(np.array(values).reshape(-1, len(columns)), index=lines, columns=columns)
     if odd:  # rows with gaps, words or decimal commas take the slow way
         text = pd.DataFrame(list(odd.values()), index=list(odd), columns=columns, dtype=str)
-        text = text.replace(r"(?i)^\s*[+-]?inf\s*$", "", regex=True)
-        text.attrs["delimiter"] = delimiter
+        text = text.replace(_NOT_A_NUMBER, "", regex=True)
+        table = Table(text, str(path), delimiter == ";")
         for name in columns:
             numeric = text[name].str.fullmatch(r"[\d\s.,:eE+-]+")
             missing = text[name].str.strip().str.casefold().isin(MISSING)
-            if len(odd) == len(lines) and not numeric.any() and not missing.all():
+            is_words = len(odd) == len(lines) and not numeric.any() and not missing.all()
+            if is_words or (_role(name) in _SESSION_FIELDS and not (numeric | missing).all()):
                 frame = frame.drop(columns=name)  # such as the video's name
             else:
-                frame.loc[text.index, name] = numbers(text, name, path)
+                frame.loc[text.index, name] = table.numbers(name, 1.0 if _role(name) in _TIMES else None)
     return frame
 
 
@@ -155,11 +175,11 @@ class Faces:
 
     Attributes:
         columns: The features' names.
-        faults: What is wrong with the tables, for the caller to raise together with any other faults.
+        faults: By row, what is wrong with its table, for the caller to raise together with any other faults.
     """
 
     columns: list[str]
-    faults: list[str]
+    faults: dict[int, str]
     _spool: Corpus
     _slots: dict[int, int]
     _seconds: dict[int, float]
@@ -185,12 +205,13 @@ def read_faces(clips: Sequence[Clip | None], columns: list[str] | None = None) -
         if clip:
             users[clip.path][row] = clip
     slots: dict[int, int] = {}
-    faults, seconds, lost = [], {}, 0
+    faults: dict[int, str] = {}
+    seconds, lost = {}, 0
     fixed = columns is not None
     with CorpusWriter(None, ["visual"]) as writer:
         for path, rows in tracked(users.items(), "Reading face tables"):
             try:
-                table = read_face_table(path)
+                table = read_face_table(path, columns or ())
                 columns = columns or table.columns
                 order = _column_order(path, table.columns, columns, fixed)
                 if table.times is None and len({(clip.start, clip.end) for clip in rows.values()}) > 1:
@@ -198,7 +219,7 @@ def read_faces(clips: Sequence[Clip | None], columns: list[str] | None = None) -
                         f"{path} has no times, so start and end cannot cut it. Add a timestamp column."
                     )
             except (InputError, OSError) as error:
-                faults.append(f"{next(iter(rows.values())).origin}: {error}")
+                faults |= dict.fromkeys(rows, f"{next(iter(rows.values())).origin}: {error}")
                 continue
             lost += int((~table.usable).sum())
             interval = (
@@ -210,7 +231,7 @@ def read_faces(clips: Sequence[Clip | None], columns: list[str] | None = None) -
                 try:
                     frames = table.cut(clip)[:, order]
                 except InputError as error:
-                    faults.append(str(error))
+                    faults[row] = str(error)
                     continue
                 writer.add({"visual": frames}, steps=min(len(frames), MAX_STEPS))
                 slots[row] = len(slots)

@@ -60,7 +60,10 @@ def test_labels_may_name_a_column_of_classes(tmp_path):
 @pytest.mark.parametrize(
     ("content", "labels", "message"),
     [
-        ("file,label\na.wav,sad\n", None, "no column called path, text or visual; it has file, label"),
+        ("take,label\na,sad\n", None, "no column called path, text or visual; it has take, label"),
+        ("path,emotion,end\na.wav,sad,2\nTotal,1,2\n", None, "row 3 is a total"),
+        ("id,text,sad\na,so,1\nTOTAL,,1\n", None, "row 3 is a total"),
+        ("text,arousal,valence\na,1,5\nb,3,2\n", "arousal,valence", "they are ratings"),
         ("path,emotion\n", None, "no rows"),
         ("video_id,text\na,x\n#NAME?,y\n#NAME?,z\n", None, r"(?s)row 3: video_id is '#NAME\?'.*row 4"),
         ("id,text\n1.23457E+15,x\n", None, "spreadsheet"),

@@ -3,8 +3,14 @@ import itertools
 import pandas as pd
 import pytest
 
-from speakergraph.corpus.recipes import read_recipe
+from speakergraph.audio.files import media_files
+from speakergraph.corpus import recipes
+from speakergraph.corpus.sources import read_source
 from speakergraph.errors import InputError
+
+
+def read_recipe(folder):
+    return recipes.read_recipe(folder, media_files(folder))
 
 
 def lay_out(folder, names):
@@ -72,3 +78,15 @@ def test_other_folders_are_not_claimed(tmp_path):
 def test_two_corpora_in_one_folder_are_refused(tmp_path):
     with pytest.raises(InputError, match="CREMA-D and EmoDB"):
         read_recipe(lay_out(tmp_path, ["a/1001_IEO_ANG_HI.wav", "b/03a01Fa.wav"]))
+
+
+def test_ones_own_clip_among_a_corpus_is_named(tmp_path, caplog):
+    assert len(read_source(lay_out(tmp_path, ["03a01Fa.wav", "08b10Aa.wav", "mine.wav"]))) == 2
+    assert (caplog.records[0].levelname, "mine.wav" in caplog.text) == ("WARNING", True)
+
+
+def test_folders_named_for_emotions_and_parts_give_them(tmp_path):
+    manifest = read_source(lay_out(tmp_path / "a", ["test/Sad/1.wav", "train/awe/2.wav", "train/sad/3.wav"]))
+    assert (manifest.emotions, list(manifest.y)) == (["awe", "sad"], [1, 0, 1])
+    assert list(manifest.table["split"]) == ["test", "train", "train"]
+    assert read_source(lay_out(tmp_path / "b", ["ann/1.wav", "bo/2.wav"])).y is None

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from speakergraph.audio.clip import Clip
-from speakergraph.features.faces import read_faces
+from speakergraph.errors import InputError
+from speakergraph.features.faces import read_face_table, read_faces
 
 
 def faces(tmp_path, content, *spans):
@@ -23,7 +24,7 @@ def faces(tmp_path, content, *spans):
 )
 def test_times_place_the_rows_and_are_not_features(tmp_path, content):
     found = faces(tmp_path, content, (0, 1), (0.5, None))
-    assert (found.faults, found.columns) == ([], ["au01_r", "au02_r"])
+    assert (found.faults, found.columns) == ({}, ["au01_r", "au02_r"])
     assert [found.frames(row).tolist() for row in (0, 1)] == [[[1.5, 2], [3, 4]], [[3, 4], [5, 6]]]
     assert found.seconds(0) == 1
 
@@ -45,7 +46,7 @@ def test_columns_are_matched_by_name(tmp_path):
         (tmp_path / f"{name}.csv").write_text(content)
     found = read_faces([Clip(tmp_path / f"{name}.csv") for name in "abcd"])
     assert found.frames(1).tolist() == [[1, 2]]
-    assert ["lacks y" in found.faults[0], "also has z" in found.faults[1]] == [True, True]
+    assert ["lacks y" in found.faults[2], "also has z" in found.faults[3]] == [True, True]
     assert read_faces([Clip(tmp_path / "d.csv")], ["x", "y"]).frames(0).tolist() == [[1, 2]]
 
 
@@ -60,12 +61,12 @@ def test_columns_are_matched_by_name(tmp_path):
         ("timestamp,au\n0,1\ninf,2\n", [], "row 3: timestamp has no value"),
         ("face_id,timestamp,au\n0,0,1\n1,0,2\n", [], "more than one face"),
         ("frame,au\n0,1\n1,2\n", [(0, 1), (1, 2)], "no times"),
-        ("timestamp,au\n0,1\n1,2\n", [(30, 31)], "before start"),
+        ("timestamp,au\n0,1\n1,2\n", [(30, 31)], "the row goes on"),
         ("timestamp,au\n0,1\n1,2\n", [(1, 0.5)], "not after start"),
     ],
 )
 def test_faults_are_named(tmp_path, content, spans, message):
-    [fault] = faces(tmp_path, content, *spans).faults
+    [fault] = set(faces(tmp_path, content, *spans).faults.values())
     assert message in fault
     assert "f.csv" in fault
 
@@ -81,3 +82,32 @@ def test_arrays(tmp_path):
     )
     assert found.frames(0).tolist() == [[0, 1], [2, 3]]
     assert len(found.faults) == 5
+
+
+def test_openfaces_two_and_three_dimensional_landmarks_are_both_kept(tmp_path):
+    lines = [
+        "frame, timestamp, Success, x_0, X_0",
+        "1, 0.0, 1, 310, -42",
+        "2, 0.04, 1, -nan(ind), -nan",
+        "3, 0.08, 1, 312, -40",
+    ]
+    (tmp_path / "face.csv").write_text("\n".join(lines))
+    table = read_face_table(tmp_path / "face.csv")
+    assert table.columns == ["success", "x_0", "X_0"]
+    assert table.cut(Clip(tmp_path)).tolist() == [[1, 310, -42], [1, 310, -42], [1, 312, -40]]
+    with pytest.raises(InputError, match=r"ends at 0\.08 s, but the row goes on to 600 s"):
+        table.cut(Clip(tmp_path, 0, 600))
+
+
+@pytest.mark.parametrize("header", ["Timestamp", "Timestamp (ms)"])
+def test_an_imotions_export_gives_seconds_and_only_face_features(tmp_path, header):
+    rows = [f"20170301\t30\tMALE\t{40 * frame}\t{frame}\t{frame}" for frame in range(100)]
+    (tmp_path / "facet.txt").write_text(
+        "\n".join([f"#Study\n\nExportDate\tAge\tGender\t{header}\tFrameNo\tAU1 Evidence", *rows])
+    )
+    table = read_face_table(tmp_path / "facet.txt")
+    assert (table.columns, table.cut(Clip(tmp_path, 1, 1.1)).tolist()) == (
+        ["au1_evidence"],
+        [[25], [26], [27]],
+    )
+    assert read_face_table(tmp_path / "facet.txt", ["age"]).columns == ["age", "au1_evidence"]

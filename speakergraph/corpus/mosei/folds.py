@@ -24,7 +24,7 @@ LARGEST_FILE = 2_000_000
 
 _FILE_NAMES = {"train": "train(ing)?", "valid": "val|valid|validation|dev", "test": "test(ing)?"}
 _REMEDY = (
-    f"Give --folds the SDK's {SDK_FILE}, or a folder with train.txt, valid.txt and test.txt (one id a line)."
+    f"Give `folds` the SDK's {SDK_FILE}, or a folder with train.txt, valid.txt and test.txt (one id a line)."
 )
 
 

@@ -17,7 +17,7 @@ from speakergraph.corpus.mosei.folds import SDK_FILE
 from speakergraph.corpus.mosei.labels import PUBLISHED_RATES
 from speakergraph.corpus.mosei.sentences import EMOTIONS
 from speakergraph.corpus.splits import PARTS
-from speakergraph.corpus.tables import write_table
+from speakergraph.corpus.table_writing import write_table
 from speakergraph.storage import StrPath
 
 FILES = {

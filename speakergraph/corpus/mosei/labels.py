@@ -3,6 +3,7 @@
 import itertools
 import re
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,10 @@ import pandas as pd
 
 from speakergraph.corpus.mosei.sentences import EMOTIONS
 from speakergraph.corpus.mosei.sequences import Sequence, open_sequences
-from speakergraph.corpus.tables import TABLE_SUFFIXES, numbers, read_table
+from speakergraph.corpus.tables import is_table, open_table
 from speakergraph.errors import InputError, some
 
-SENTIMENT_ONLY = "holds sentiment but no emotions. Add --labels CMU_MOSEI_Labels.csd to join them by id."
+SENTIMENT_ONLY = "holds sentiment but no emotions. Add `labels` CMU_MOSEI_Labels.csd to join them by id."
 PUBLISHED_RATES = np.array([12465, 5998, 4997, 2320, 4097, 1913]) / 23259
 """The share of all label rows in which each of ``EMOTIONS`` is present."""
 
@@ -37,14 +38,14 @@ def read_labels(path: Path) -> pd.DataFrame:
     """
     if not path.is_file():
         raise InputError(
-            f"{path} is not a file. For CMU-MOSEI, --labels names CMU_MOSEI_Labels.csd or a table."
+            f"{path} is not a file. For CMU-MOSEI, `labels` names CMU_MOSEI_Labels.csd or a table."
         )
-    if path.suffix.lower() in TABLE_SUFFIXES:
+    if is_table(path):
         return _table_labels(path)
     with ExitStack() as stack:
         sequences = open_sequences([path], stack)
         if "labels" not in sequences:
-            raise InputError(f"{path} holds no labels. Give --labels the file CMU_MOSEI_Labels.csd.")
+            raise InputError(f"{path} holds no labels. Give `labels` the file CMU_MOSEI_Labels.csd.")
         return sequence_labels(sequences["labels"])
 
 
@@ -144,19 +145,22 @@ def _refuse_other_order(scores: np.ndarray, source: Path) -> None:
             if found != list(EMOTIONS):
                 raise InputError(
                     f"{source}: by their rates, its unnamed label columns are {some(found)}, which is not "
-                    "the SDK's order. Give --labels the SDK's label file, or a table with named columns."
+                    "the SDK's order. Give `labels` the SDK's label file, or a table with named columns."
                 )
 
 
 def _table_labels(path: Path) -> pd.DataFrame:
-    given = read_table(path)
+    opened = open_table(path)
+    given = opened.cells
     given = given.rename(columns={old: new for old, new in _OTHER_NAMES.items() if new not in given})
     needed = ["video_id", "start", "end", "sentiment", *EMOTIONS]
     if missing := [name for name in needed if name not in given]:
         raise InputError(f"{path} has no column {some(missing, 10)}. A label table needs {some(needed, 10)}.")
     if given.empty:
         raise InputError(f"{path} has a header but no rows.")
-    table = pd.DataFrame({name: numbers(given, name, path) for name in needed[1:]}, index=given.index)
+    table = pd.DataFrame(
+        {name: replace(opened, cells=given).numbers(name) for name in needed[1:]}, index=given.index
+    )
     table["video_id"] = given["video_id"]
     if "sdk_index" not in given:
         return _in_sdk_order(table.assign(sdk_index=table.groupby("video_id").cumcount()), path)

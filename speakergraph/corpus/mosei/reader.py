@@ -21,6 +21,8 @@ from speakergraph.storage import StrPath
 logger = logging.getLogger(__name__)
 
 PICKLES, SEQUENCES = (".pkl", ".pickle"), (".csd", ".hdf5", ".h5")
+STANDARD_COUNTS = (16_327, 1_871, 4_662)
+_LEAST_SHARE = 0.98  # each published form has lost a few sentences
 _TEXT_BATCH = 256
 
 
@@ -104,7 +106,7 @@ def read_mosei(
             )
             if trained and settings["voice"] and settings["voice"] != trained:
                 raise InputError(
-                    f"The run knows voices in another form than {path} gives. Pass the same --speakers."
+                    f"The run knows voices in another form than {path} gives. Pass the same `speakers`."
                 )
             identifying = [name for name in ("id", "video_id", "start", "end", "speaker") if name in table]
             corpus = writer.finish(
@@ -116,8 +118,16 @@ def read_mosei(
                 front_end=settings,
             )
     tally.log()
-    counts = ", ".join(f"{(table['split'] == part).sum():,} {part}" for part in PARTS)
+    held = [int((table["split"] == part).sum()) for part in PARTS]
+    counts = ", ".join(f"{count:,} {part}" for count, part in zip(held, PARTS, strict=True))
     logger.info("Read %s sentences (%s) with %s", f"{len(table):,}", counts, some(settings["mosei"].values()))
+    if any(count < _LEAST_SHARE * standard for count, standard in zip(held, STANDARD_COUNTS, strict=True)):
+        logger.warning(
+            "%s has %s sentences in train, valid and test, where CMU-MOSEI has %s. "
+            "Results on it are not standard.",
+            path,
+            *(" / ".join(f"{count:,}" for count in each) for each in (held, STANDARD_COUNTS)),
+        )
     return corpus
 
 
@@ -157,21 +167,17 @@ def _splits(
 
     if "split" in table:
         if folds:
-            logger.warning("%s has its own folds, so --folds is not used.", path)
+            logger.warning("%s has its own folds, so `folds` is not used.", path)
         return table["split"]
     fold_of = read_folds(folds) if folds else standard_folds(path if path.is_dir() else path.parent)
     splits = table["video_id"].map(fold_of)
     if splits.isna().all():
         raise InputError(
             f"{path}: none of its videos, such as {some(table['video_id'].unique(), 3)}, is in a fold. "
-            "Give --folds the lists of this corpus's video ids."
+            "Give `folds` the lists of this corpus's video ids."
         )
     for video in table["video_id"][splits.isna()]:
         tally.add("Sentences of videos in no fold, marked none and left out of training", video)
-    if empty := [part for part in PARTS if not (splits == part).any()]:
-        logger.warning(
-            "%s has no video of the %s fold, so its results are not standard ones.", path, some(empty)
-        )
     return splits.fillna("none")
 
 

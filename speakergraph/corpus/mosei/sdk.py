@@ -48,7 +48,7 @@ def open_sdk(
     sequences = open_sequences(files, stack)
     if labels is None and "labels" not in sequences:
         raise InputError(
-            f"{path} has no label sequence. Give the folder with all the files, or add --labels."
+            f"{path} has no label sequence. Give the folder with all the files, or add `labels`."
         )
     table = read_labels(labels) if labels else sequence_labels(sequences["labels"])
     if "words" not in sequences and "GloVe" not in sequences:

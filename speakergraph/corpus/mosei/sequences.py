@@ -1,6 +1,5 @@
 """Computational sequences: the SDK's .csd files, and MultiBench's HDF5 file that holds several of them."""
 
-import itertools
 import logging
 import re
 from collections import Counter
@@ -9,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-import deflate
 import h5py
 import numpy as np
 
@@ -100,7 +98,8 @@ class Sequence:
     def features_at(self, key: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a part of an entry's numbers that includes ``rows``, and the places of ``rows`` in it."""
         with self.reading(key):
-            return _read_rows(self._numbers(key), rows)
+            first, stop = (rows.min(), rows.max() + 1) if len(rows) else (0, 0)
+            return self._numbers(key)[first:stop], rows - first
 
     def words(self, key: str) -> np.ndarray:
         """Return an entry's words as strings, ``[n]``."""
@@ -136,15 +135,7 @@ def damage_named(path: Path, place: str = "") -> Iterator[None]:
     """Turn the many errors that h5py raises on a damaged file into one that names it."""
     try:
         yield
-    except (
-        OSError,
-        RuntimeError,
-        LookupError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        deflate.DeflateError,
-    ) as error:
+    except (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError) as error:
         if str(error).startswith(str(path)):
             raise
         size = path.stat().st_size
@@ -175,29 +166,3 @@ def open_sequences(files: list[Path], stack: ExitStack) -> dict[str, Sequence]:
         if sequence.rank is None or chosen.setdefault(kinds[sequence.rank], sequence) is not sequence:
             logger.info("Not using %r in %s", sequence.name, sequence.path)
     return chosen
-
-
-def _read_rows(dataset: h5py.Dataset, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Inflate only the chunks that hold ``rows``.
-
-    Inflating is most of the work of preparing MOSEI. libdeflate does it faster than HDF5, and lets other
-    threads run meanwhile.
-    """
-    (length, width), dtype = dataset.shape, dataset.dtype
-    if not len(rows):
-        return np.empty((0, width), dtype), rows
-    gzip_alone = dataset.compression == "gzip" and dataset.id.get_create_plist().get_nfilters() == 1
-    tall, wide = dataset.chunks or (1, 1)
-    if not gzip_alone or dataset.id.get_num_chunks() != -(-length // tall) * -(-width // wide):
-        return dataset[rows.min() : rows.max() + 1], rows - rows.min()
-
-    bands, band_of = np.unique(rows // tall, return_inverse=True)
-    values = np.empty((len(bands), tall, width), dtype)
-    read_chunk = dataset.id.read_direct_chunk
-    for (place, band), left in itertools.product(enumerate(bands.tolist()), range(0, width, wide)):
-        left_raw, stored = read_chunk((band * tall, left))
-        chunk = stored if left_raw else deflate.zlib_decompress(stored, tall * wide * dtype.itemsize)
-        values[place, :, left : left + wide] = np.frombuffer(chunk, dtype).reshape(tall, wide)[
-            :, : width - left
-        ]
-    return values.reshape(-1, width), band_of * tall + rows % tall

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from speakergraph.audio.clip import Clip
+from speakergraph.audio.files import best_copies_first, media_files
 from speakergraph.corpus.mosei.alignment import usable_frames
-from speakergraph.corpus.recipes import media_files
 from speakergraph.corpus.tables import read_table
 from speakergraph.errors import InputError, some
 
@@ -109,9 +109,9 @@ def audio_clips(folder: Path, table: pd.DataFrame) -> list[Clip | None]:
     """Return each sentence's stretch of ``<video id>.wav``, or of other media so named, in ``folder``."""
     if table.reindex(columns=["start", "end"]).isna().to_numpy().all():
         raise InputError(
-            f"The sentences have no times at which to cut {folder}. Add --labels CMU_MOSEI_Labels.csd."
+            f"The sentences have no times at which to cut {folder}. Add `labels` CMU_MOSEI_Labels.csd."
         )
-    files = {path.stem: folder / path for path in reversed(media_files(folder))}
+    files = {path.stem: path for path in reversed(best_copies_first(media_files(folder)))}
     clips = [
         Clip(files[video], max(start, 0.0), end, name) if video in files and end > max(start, 0.0) else None
         for name, video, start, end in table[["id", "video_id", "start", "end"]].itertuples(index=False)

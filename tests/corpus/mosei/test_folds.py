@@ -55,7 +55,7 @@ def test_the_download_happens_once_and_again_if_the_copy_is_damaged(server, tmp_
 )
 def test_a_bad_download_is_not_kept_and_names_the_remedy(server, tmp_path, answer, message):
     server.append(answer)
-    with pytest.raises(InputError, match=f"{message}.*--folds"):
+    with pytest.raises(InputError, match=f"{message}.*`folds`"):
         standard_folds(tmp_path)
     assert not list(tmp_path.rglob("*.py"))
 

@@ -77,7 +77,7 @@ def test_emotions_are_joined_from_either_label_file(files, from_csd, form):
 
 @pytest.mark.parametrize("form", ["mult", "mmsa"])
 def test_sentiment_only_needs_labels_except_to_predict(files, form):
-    with pytest.raises(InputError, match=r"holds sentiment but no emotions\. Add --labels"):
+    with pytest.raises(InputError, match=r"holds sentiment but no emotions\. Add `labels`"):
         read_mosei(files[form])
     assert read_mosei(files[form], front_end={"mosei": {"audio": "COVAREP"}}).y is None
 

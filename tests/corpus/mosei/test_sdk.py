@@ -9,7 +9,6 @@ import pytest
 from speakergraph.corpus.corpus import Corpus
 from speakergraph.corpus.mosei import is_mosei, read_mosei
 from speakergraph.corpus.mosei.generated import FILES, generate_sdk_folder
-from speakergraph.corpus.mosei.sequences import _read_rows
 from speakergraph.errors import InputError
 from tests.corpus.mosei.encoders import WordLengths
 
@@ -240,7 +239,7 @@ def test_the_older_pair_of_label_files(folder, videos, clean):
 
 
 def test_real_sentiment_only_files_say_what_is_missing(shared_data):
-    with pytest.raises(InputError, match=r"holds sentiment but no emotions\. Add --labels"):
+    with pytest.raises(InputError, match=r"holds sentiment but no emotions\. Add `labels`"):
         read_mosei(shared_data / "mosei" / "mosi")
 
 
@@ -257,7 +256,7 @@ def test_videos_in_no_fold_are_marked_and_counted(folder, log):
     corpus = read_mosei(folder)
     assert pd.Series(corpus.table["split"]).value_counts().to_dict() == {"train": 3, "valid": 3, "none": 3}
     assert "in no fold, marked none and left out of training: 3 (gen00000002)" in log.text
-    assert "no video of the test fold" in log.text
+    assert "/ 0 sentences in train, valid and test, where CMU-MOSEI has 16,327 / 1,871 / 4,662" in log.text
     (folder / "cmu_mosei_std_folds.py").write_text(text.replace("0", "7"))
     with pytest.raises(InputError, match="none of its videos"):
         read_mosei(folder)
@@ -265,7 +264,7 @@ def test_videos_in_no_fold_are_marked_and_counted(folder, log):
 
 def test_without_folds_there_is_no_random_split(folder):
     (folder / "cmu_mosei_std_folds.py").unlink()
-    with pytest.raises(InputError, match=r"could not be downloaded.*--folds"):
+    with pytest.raises(InputError, match=r"could not be downloaded.*`folds`"):
         read_mosei(folder)
 
 
@@ -275,26 +274,3 @@ def test_only_mosei_files_are_claimed(clean_folder, tmp_path):
     assert is_mosei(tmp_path / "model.pkl")
     assert not is_mosei(tmp_path)
     assert not is_mosei(tmp_path / "manifest.csv")
-
-
-@pytest.mark.parametrize("dtype", ["<f4", ">f8", "i2"])
-@pytest.mark.parametrize(
-    "layout",
-    [
-        {},
-        {"compression": "gzip", "chunks": (7, 4)},
-        {"compression": "gzip", "shuffle": True},
-        {"compression": "gzip", "fletcher32": True},
-        {"compression": "lzf"},
-    ],
-)
-@pytest.mark.parametrize("written", [50, 20])
-def test_reading_chunks_directly_equals_h5py(tmp_path, dtype, layout, written):
-    with h5py.File(tmp_path / "file.h5", "w") as file:
-        dataset = file.create_dataset("values", (50, 10), dtype, **layout)
-        dataset[:written] = np.random.default_rng(0).normal(0, 100, (written, 10))
-    with h5py.File(tmp_path / "file.h5") as file:
-        for rows in ([], [0], [30, 4, 4, 49], range(50)):
-            rows = np.array(rows, int)
-            part, places = _read_rows(file["values"], rows)
-            np.testing.assert_array_equal(part[places], file["values"][()][rows])

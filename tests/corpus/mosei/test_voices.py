@@ -69,7 +69,7 @@ def test_embeddings_go_by_sentence_or_else_by_video(clean_folder, clean, tmp_pat
     corpus = read_mosei(clean_folder, speakers=tmp_path / "voices.npz")
     np.testing.assert_allclose(corpus.voice[2:6], [[0, 0], [0.6, 0.8], [0, 1], [0.6, 0.8]])
     for run, speakers in ((corpus, None), (clean, tmp_path / "voices.npz")):
-        with pytest.raises(InputError, match="Pass the same --speakers"):
+        with pytest.raises(InputError, match="Pass the same `speakers`"):
             read_mosei(clean_folder, speakers=speakers, front_end=run.front_end)
 
 

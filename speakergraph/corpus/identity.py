@@ -1,0 +1,61 @@
+"""Knowing rows by their content, whatever they are called and wherever they lie."""
+
+import hashlib
+import json
+
+import numpy as np
+
+from speakergraph.corpus.corpus import Corpus
+
+_SKETCH_WIDTH = 4
+_TOLERANCE = 2e-4  # of the rows' spread: far above rounding, and far below the gap between two takes
+
+
+def content_digest(corpus: Corpus) -> str:
+    """Ties each row's features to its label, speaker and part. The order of the rows makes no difference."""
+    rows = []
+    for row, names in enumerate(corpus.table[["speaker", "split"]].to_numpy().tolist()):
+        digest = hashlib.sha256(json.dumps(names).encode())
+        arrays = [values[row] for values in (corpus.y, corpus.voice) if values is not None]
+        for array in arrays + [corpus.steps(modality, row) for modality in corpus.features]:
+            digest.update(array.tobytes())
+        rows.append(digest.digest())
+    return hashlib.sha256(
+        json.dumps([corpus.emotions, corpus.widths]).encode() + b"".join(sorted(rows))
+    ).hexdigest()
+
+
+def recorded_modality(corpus: Corpus) -> str | None:
+    """The modality that no two utterances share. Two may well have the same text."""
+    return next(
+        (name for name in ("audio", *corpus.features) if name in corpus.features and name != "text"), None
+    )
+
+
+def sketches(corpus: Corpus) -> np.ndarray:
+    """Each row's length and four projections, ``[N, 5]``, which survive extraction on another machine.
+
+    They are of the recording where the corpus has one. A row that lacks it is NaN.
+    """
+    modality = recorded_modality(corpus) or "text"
+    # Not a random generator's output, which may change between releases of numpy.
+    directions = np.sin(
+        np.outer(np.arange(1, corpus.widths[modality] + 1) ** 2.0, np.arange(1, _SKETCH_WIDTH + 1))
+    )
+    result = np.full((len(corpus), 1 + _SKETCH_WIDTH), np.nan, np.float32)
+    for row in np.flatnonzero(corpus.present[modality] & (corpus.lengths > 0)).tolist():
+        steps = corpus.steps(modality, row)
+        waves = np.cos(np.outer(np.arange(len(steps)), np.arange(_SKETCH_WIDTH)))
+        result[row] = len(steps), *np.einsum("tk,tk->k", steps @ directions, waves) / len(steps)
+    return result
+
+
+def found_among(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """``[N]``, whether each of the sketches ``rows`` is also one of ``others``."""
+    from scipy.spatial import KDTree
+
+    known, others = ~np.isnan(rows[:, 0]), others[~np.isnan(others[:, 0])]
+    if len(others) and known.any():
+        reach = max(_TOLERANCE * float(others[:, 1:].std(axis=0).mean()), 1e-5)
+        known[known] = np.isfinite(KDTree(others).query(rows[known], p=np.inf, distance_upper_bound=reach)[0])
+    return known & bool(len(others))
