@@ -66,7 +66,7 @@ def _log_mel(clips: list[np.ndarray], rounds: int) -> Row:
         windows = frames[: len(frames) // 10 * 10].reshape(-1, 10, logmel.BANDS)
         return np.hstack([windows.mean(axis=1), windows.std(axis=1)])
 
-    ours = logmel.LogMelEncoder()
+    ours = logmel.LogMelEncoder(level=None)
     np.testing.assert_allclose(ours(clips[:1])[0][:10], peer(clips[0])[:10], atol=1e-3)
     seconds = race(
         {"ours": lambda: ours(clips), "peer": lambda: [peer(clip) for clip in clips]},

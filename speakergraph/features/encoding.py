@@ -1,15 +1,18 @@
-"""Running encoders over clips: each clip is checked first, decoded once, and cached by its content."""
+"""Running encoders over clips: each recording is checked first, decoded once, and cached by its content."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from speakergraph.audio.checks import check_span, duration
 from speakergraph.audio.clip import SAMPLE_RATE, Clip
-from speakergraph.audio.decoding import check_span, decode, duration, is_silent
+from speakergraph.audio.decoding import Decoded, decode_spans
+from speakergraph.audio.level import is_silent
 from speakergraph.errors import InputError, refuse
 from speakergraph.features.cache import FeatureCache
 from speakergraph.progress import tracked
@@ -17,9 +20,9 @@ from speakergraph.storage import file_digest
 
 logger = logging.getLogger(__name__)
 
+UNREADABLE = "unreadable"
 _BATCH_SAMPLES = 60 * SAMPLE_RATE
 _BATCH_CLIPS = 64
-_SILENCE = np.zeros(0, np.float32)  # what is cached for a silent clip
 
 
 class AudioEncoder(Protocol):
@@ -32,51 +35,126 @@ class AudioEncoder(Protocol):
     def __call__(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]: ...
 
 
+class Encoded(NamedTuple):
+    """One array for each encoder, or None for a clip that has none; and what the clip lacks, if anything."""
+
+    arrays: list[np.ndarray] | None
+    note: str = ""
+
+
+class Encoding:
+    """Clips on their way through encoders, which never see a silent one. Audio in memory is never cached.
+
+    Attributes:
+        faults: What is wrong with each clip that cannot be read, by its position. Files are checked at once;
+            :meth:`run` adds whatever only decoding shows.
+    """
+
+    def __init__(self, clips: Sequence[Clip], encoders: Sequence[AudioEncoder]) -> None:
+        self.clips, self.encoders = clips, encoders
+        self.faults: dict[int, str] = {}
+        self._caches = [FeatureCache(encoder.settings) for encoder in encoders]
+        self._uncached: dict[tuple[int, int], dict[str, np.ndarray]] = {}
+        self._stamps: dict[Path, tuple[int, int] | None] = {}
+        self._keys: list[list[Any] | None] = []
+        self._pending: list[int] = []
+        digests: dict[Path, str] = {}
+        seconds: dict[object, float] = {}
+        for row, clip in enumerate(tracked(clips, "Checking audio")):
+            if not clip.waveform and clip.path not in self._stamps:
+                self._stamps[clip.path] = _stamp(clip.path)
+                with suppress(OSError):  # duration() names the cause
+                    digests |= {clip.path: file_digest(clip.path)} if self._stamps[clip.path] else {}
+            is_file = not clip.waveform and clip.path in digests
+            self._keys.append([digests[clip.path], clip.start, clip.end, clip.channel] if is_file else None)
+            if not is_file or not all(cache.has(self._keys[row]) for cache in self._caches):
+                try:
+                    if (recording := clip.waveform or clip.path) not in seconds:
+                        seconds[recording] = duration(clip)
+                    check_span(clip, seconds[recording])
+                    self._pending.append(row)
+                except InputError as error:
+                    self.faults[row] = str(error)
+
+    def run(self) -> None:
+        """Encode the clips that are not in the cache."""
+        if len(self._pending) > 100:
+            logger.info("Extracting features from %s clips.", f"{len(self._pending):,}")
+        pending, self._pending = self._pending, []
+        self._encode(tracked(self._decoded(pending), "Encoding audio", len(pending)))
+
+    def __iter__(self) -> Iterator[Encoded]:
+        """Each clip's result, in order."""
+        self.run()
+        for row in range(len(self.clips)):
+            entries = [self._entry(row, slot) for slot in range(len(self.encoders))]
+            if row not in self.faults and not all(entries):  # evicted, cleared or damaged meanwhile
+                self._encode(self._decoded([row]), afresh=True)
+                entries = [self._entry(row, slot) for slot in range(len(self.encoders))]
+            if row == len(self.clips) - 1:
+                for cache in self._caches:
+                    cache.settle()
+            if row in self.faults:
+                yield Encoded(None, f"{UNREADABLE}: {self.faults[row]}")
+            elif "features" not in entries[0]:
+                yield Encoded(None, "silent")
+            else:
+                yield Encoded(
+                    [entry["features"] for entry in entries], "damaged audio" * int(entries[0]["damaged"])
+                )
+
+    def _entry(self, row: int, slot: int) -> dict[str, np.ndarray]:
+        return self._uncached.pop((row, slot), None) or self._caches[slot].get(self._keys[row]) or {}
+
+    def _decoded(self, rows: Sequence[int]) -> Iterator[tuple[int, Decoded]]:
+        """One pass over each recording serves all its rows."""
+        rows_of = defaultdict(list)
+        for row in rows:
+            rows_of[self.clips[row].waveform or self.clips[row].path, self.clips[row].channel].append(row)
+        for left in rows_of.values():
+            left.sort(key=lambda row: self.clips[row].start or 0, reverse=True)
+            try:
+                for decoded in decode_spans([self.clips[row] for row in reversed(left)]):
+                    clip = self.clips[left[-1]]
+                    if not clip.waveform and _stamp(clip.path) != self._stamps[clip.path]:
+                        raise InputError(f"{clip} changed while it was being read. Run the command again.")
+                    yield left.pop(), decoded
+            except InputError as error:
+                self.faults |= dict.fromkeys(left, str(error))
+
+    def _encode(self, clips: Iterable[tuple[int, Decoded]], afresh: bool = False) -> None:
+        for batch in _batches(clips):
+            audible = [row for row, decoded in batch.items() if not is_silent(decoded.samples)]
+            for slot, (encoder, cache) in enumerate(zip(self.encoders, self._caches, strict=True)):
+                rows = [row for row in batch if afresh or not cache.has(self._keys[row])]
+                heard = [row for row in audible if row in rows]
+                arrays = encoder([batch[row].samples for row in heard]) if heard else []
+                features = dict(zip(heard, arrays, strict=True))
+                for row in rows:
+                    entry = {"damaged": np.array(batch[row].is_damaged)}
+                    entry |= {"features": features[row]} if row in features else {}
+                    if not (self._keys[row] and cache.put(self._keys[row], entry)) or afresh:
+                        self._uncached[row, slot] = entry
+
+
 def encode_clips(
-    clips: Sequence[Clip], encoders: Sequence[AudioEncoder], faults: Sequence[str] = ()
+    clips: Sequence[Clip], encoders: Sequence[AudioEncoder]
 ) -> Iterator[list[np.ndarray] | None]:
     """Yield, for each clip in order, one array for each encoder, or None if the clip is silent.
 
     Every file is checked before this function returns, and all faults are raised together. Damage that
-    only decoding shows is raised at the end, when the sound clips have been cached.
-
-    Args:
-        clips: The clips.
-        encoders: The encoders. They never see a silent clip.
-        faults: What the caller has found wrong with the same input, to go in the same list.
+    only decoding shows is raised when the sound clips have been cached.
     """
-    caches = [FeatureCache(encoder.settings) for encoder in encoders]
-    digests: dict[Path, str] = {}
-    stamps: dict[Path, tuple[int, int] | None] = {}
-    seconds: dict[Path, float] = {}
-    contents, found = [], list(faults)
-    for clip in tracked(clips, "Checking audio"):
-        if clip.path not in stamps:
-            stamps[clip.path] = _stamp(clip.path)
-            if stamps[clip.path]:
-                with suppress(OSError):  # duration() names the cause
-                    digests[clip.path] = file_digest(clip.path)
-        contents.append([digests.get(clip.path), clip.start, clip.end])
-        if not all(cache.has(contents[-1]) for cache in caches):
-            try:
-                if clip.path not in seconds:
-                    seconds[clip.path] = duration(clip)
-                check_span(clip, seconds[clip.path])
-            except InputError as error:
-                found.append(str(error))
-    refuse(found)
-    if len(seconds) > 100:
-        logger.info("Extracting features from %s files.", f"{len(seconds):,}")
+    encoding = Encoding(clips, encoders)
+    refuse(list(encoding.faults.values()))
 
-    def read(clip: Clip) -> np.ndarray:
-        samples = decode(clip)
-        if _stamp(clip.path) != stamps[clip.path]:  # or its features would be cached under its old content
-            raise InputError(
-                f"{clip} changed while the features were being extracted. Run the command again."
-            )
-        return samples
+    def results() -> Iterator[list[np.ndarray] | None]:
+        encoding.run()
+        for encoded in encoding:
+            refuse(list(encoding.faults.values()))
+            yield encoded.arrays
 
-    return _encode(clips, contents, read, encoders, caches)
+    return results()
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
@@ -88,44 +166,12 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return None
 
 
-def _encode(
-    clips: Sequence[Clip],
-    contents: list[Any],
-    read: Callable[[Clip], np.ndarray],
-    encoders: Sequence[AudioEncoder],
-    caches: list[FeatureCache],
-) -> Iterator[list[np.ndarray] | None]:
-    faults: list[str] = []
-    batch: list[tuple[Any, np.ndarray, list[Any]]] = []
-    for number, (clip, content) in enumerate(zip(tracked(clips, "Encoding audio"), contents, strict=True), 1):
-        results = [cache.get(content) for cache in caches]
-        try:
-            batch.append((content, read(clip) if any(r is None for r in results) else _SILENCE, results))
-        except InputError as error:
-            faults.append(str(error))
-        full = len(batch) >= _BATCH_CLIPS or sum(len(samples) for _, samples, _ in batch) >= _BATCH_SAMPLES
-        if full or number == len(clips):
-            _fill(batch, encoders, caches)
-            if not faults:
-                yield from (results if results[0].size else None for _, _, results in batch)
-            batch = []
-    refuse(faults)
-
-
-def _fill(
-    batch: list[tuple[Any, np.ndarray, list[Any]]],
-    encoders: Sequence[AudioEncoder],
-    caches: list[FeatureCache],
-) -> None:
-    """Compute and cache the results that are None."""
-    silent = [is_silent(samples) for _, samples, _ in batch]
-    for slot, (encoder, cache) in enumerate(zip(encoders, caches, strict=True)):
-        wanted = [row for row, (_, _, results) in enumerate(batch) if results[slot] is None]
-        audible = [row for row in wanted if not silent[row]]
-        encoded = (
-            dict(zip(audible, encoder([batch[row][1] for row in audible]), strict=True)) if audible else {}
-        )
-        for row in wanted:
-            content, _, results = batch[row]
-            results[slot] = encoded.get(row, _SILENCE)
-            cache.put(content, results[slot])
+def _batches(clips: Iterable[tuple[int, Decoded]]) -> Iterator[dict[int, Decoded]]:
+    batch: dict[int, Decoded] = {}
+    for row, decoded in clips:
+        batch[row] = decoded
+        if len(batch) >= _BATCH_CLIPS or sum(len(clip.samples) for clip in batch.values()) >= _BATCH_SAMPLES:
+            yield batch
+            batch = {}
+    if batch:
+        yield batch

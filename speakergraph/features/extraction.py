@@ -1,75 +1,26 @@
 """From a manifest to a corpus: each modality's front end, run over every row."""
 
-import json
 import logging
 from collections.abc import Iterator, Mapping
 from itertools import repeat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from speakergraph.corpus.corpus import Corpus, CorpusWriter
 from speakergraph.corpus.manifest import Manifest
 from speakergraph.errors import InputError, refuse, some
-from speakergraph.features.encoding import AudioEncoder, encode_clips
+from speakergraph.features.encoding import UNREADABLE, AudioEncoder, Encoded, Encoding
 from speakergraph.features.faces import read_faces
+from speakergraph.features.front_ends import make_audio_encoder, make_text_encoder
 from speakergraph.progress import tracked
 from speakergraph.storage import StrPath
-
-if TYPE_CHECKING:
-    from speakergraph.features.text import TextEncoder
 
 logger = logging.getLogger(__name__)
 
 COLUMN_OF = {"text": "text", "visual": "visual", "audio": "path"}
 FACE_STEP_SECONDS = 0.2
 MAX_TRANSCRIPT_CHARACTERS = 50_000
-
-
-def make_audio_encoder(
-    choice: str | AudioEncoder | None, recorded: Mapping[str, Any] | None = None
-) -> AudioEncoder:
-    """The encoder that the user chose; or the one that a run ``recorded``, which a name can only relocate."""
-    if choice is not None and not isinstance(choice, str):
-        if recorded and json.loads(json.dumps(choice.settings)) != _without(recorded, "width"):
-            raise InputError(
-                f"The run was trained on the audio features {dict(recorded)}, not {choice.settings}."
-            )
-        return choice
-    if recorded and recorded.get("name") != "logmel" and not {"name", "revision", "layers"} <= set(recorded):
-        raise InputError(
-            f"The run was trained on your own audio encoder, {dict(recorded)}. "
-            "Pass that encoder to load_corpus, and give the run the corpus."
-        )
-    # The encoders load torch, which a corpus of ready-made features should not wait for.
-    from speakergraph.features.logmel import LogMelEncoder
-    from speakergraph.features.pretrained import DEFAULT_AUDIO_MODEL, PretrainedEncoder
-
-    settings = _settings(choice, recorded, DEFAULT_AUDIO_MODEL)
-    return (
-        LogMelEncoder(**_without(settings, "name"))
-        if settings["name"] == "logmel"
-        else PretrainedEncoder(**settings)
-    )
-
-
-def make_text_encoder(choice: str | None, recorded: Mapping[str, Any] | None = None) -> "TextEncoder":
-    """Like :func:`make_audio_encoder`, for transcripts."""
-    from speakergraph.features.text import DEFAULT_TEXT_MODEL, TextEncoder
-
-    return TextEncoder(**_settings(choice, recorded, DEFAULT_TEXT_MODEL))
-
-
-def _settings(name: str | None, recorded: Mapping[str, Any] | None, default: str) -> dict[str, Any]:
-    if recorded is None:
-        return {"name": name or default}
-    if name and (name == "logmel") != (recorded["name"] == "logmel"):
-        raise InputError(f"The run was trained on {recorded['name']} features, so it cannot use {name}.")
-    return _without(recorded, "width") | ({"name": name} if name else {})
-
-
-def _without(settings: Mapping[str, Any], key: str) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if name != key}
 
 
 def extract(
@@ -80,19 +31,14 @@ def extract(
     text_encoder: str | None = None,
     voice_encoder: AudioEncoder | None = None,
     front_end: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    mark_faults: bool = False,
 ) -> Corpus:
     """Make the features of every row. All files are checked first, and their faults raised together.
 
     A row's audio sets its step count, and the other modalities are pooled or stretched to it. Without audio
     its tokens do, and with only a face table there is a step every 0.2 s.
-
-    Args:
-        manifest: The rows.
-        out: A folder to store the corpus in.
-        audio_encoder: ``logmel``, a model's name or folder, or an encoder.
-        text_encoder: A model's name or folder.
-        voice_encoder: Gives each clip's voice embedding.
-        front_end: An earlier corpus's. Only its modalities are read, and exactly as they were then.
+    The arguments are those of :func:`~speakergraph.load_corpus`.
     """
     recorded = front_end or {}
     has = {"text": any(manifest.texts), "visual": any(manifest.faces), "audio": any(manifest.clips)}
@@ -103,35 +49,40 @@ def extract(
         columns = recorded.get("visual", {}).get("columns")
         faces = read_faces(manifest.faces if "visual" in read else [], columns)
         made.setdefault("visual", {"columns": faces.columns})
-        faults = faces.faults + (_overlong_transcripts(manifest) if "text" in read else [])
         encoders = [voice_encoder] if voice_encoder and has["audio"] else []
         if "audio" in read:
-            encoders.insert(0, make_audio_encoder(audio_encoder, recorded.get("audio")))
+            encoders.insert(0, make_audio_encoder(audio_encoder, recorded.get("audio"), device))
             made.setdefault("audio", encoders[0].settings)
-        clips = [clip for clip in manifest.clips if clip]
-        sounds = encode_clips(clips, encoders, faults) if encoders else repeat(None)
-        refuse(faults)
+        heard = [row for row, clip in enumerate(manifest.clips) if clip and encoders]
+        encoding = Encoding([clip for clip in manifest.clips if clip and encoders], encoders)
+        overlong = _overlong_transcripts(manifest) if "text" in read else []
+
+        def check() -> None:
+            faults = faces.faults | {heard[place]: fault for place, fault in encoding.faults.items()}
+            if overlong or not mark_faults or len(faults) == len(manifest):
+                refuse([*faces.faults.values(), *overlong, *encoding.faults.values()])
+
+        check()
         tokens: Iterator[np.ndarray | None] = repeat(None)
         if "text" in read:
-            reader = make_text_encoder(text_encoder, recorded.get("text"))
+            reader = make_text_encoder(text_encoder, recorded.get("text"), device)
             made.setdefault("text", reader.settings)
             tokens = reader.stream([text for text in manifest.texts if text])
-        notes, voices = list(manifest.table["note"]), {}
-        # encode_clips shows a bar of its own.
-        for row in range(len(manifest)) if encoders else tracked(range(len(manifest)), "Encoding"):
-            sound = next(sounds) if manifest.clips[row] else None
+        encoding.run()
+        check()
+        sounds, notes, voices = iter(encoding), [], {}
+        for row in tracked(range(len(manifest)), "Storing features"):
+            sound, note = next(sounds) if manifest.clips[row] and encoders else Encoded(None)
             if sound and voice_encoder:
                 voices[row] = sound[-1]
-            if manifest.clips[row] and not sound and "audio" in read:
-                notes[row] = "silent"
+            notes.append(f"{UNREADABLE}: {faces.faults[row]}" if row in faces.faults else note)
             modalities = {
                 "audio": sound[0] if sound and "audio" in read else None,
                 "text": next(tokens) if manifest.texts[row] else None,
                 "visual": faces.frames(row),
             }
             writer.add(modalities, _step_count(modalities, faces.seconds(row)), f"row {manifest.rows[row]}")
-        if encoders:
-            next(sounds, None)  # lets the bar close
+        check()
         corpus = writer.finish(
             manifest.table.assign(note=notes),
             identifying=manifest.identifying,
@@ -195,9 +146,14 @@ def voice_matrix(voices: dict[int, np.ndarray], count: int) -> np.ndarray | None
 
 
 def _report_notes(corpus: Corpus) -> None:
-    for note, marked in corpus.table.groupby("note").groups.items():
+    for note, marked in corpus.table.groupby(corpus.table["note"].str.partition(":")[0]).groups.items():
         if note:
             count = f"{len(marked):,} of {len(corpus):,} rows"
-            logger.info(
-                '%s: %s marked "%s": %s.', corpus.source, count, note, some(corpus.table["id"][marked], 3)
+            logger.log(
+                logging.WARNING if note == UNREADABLE else logging.INFO,
+                '%s: %s marked "%s": %s.',
+                corpus.source,
+                count,
+                note,
+                some(corpus.table["id"][marked], 3),
             )

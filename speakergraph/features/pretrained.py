@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from speakergraph.audio.clip import SAMPLE_RATE
-from speakergraph.audio.decoding import levelled
+from speakergraph.audio.level import levelled
 from speakergraph.corpus.pooling import window_means
 from speakergraph.errors import InputError
 from speakergraph.features.hub import find_checkpoint
@@ -26,7 +26,7 @@ class PretrainedEncoder:
     """The mean of a speech model's hidden states in each window.
 
     A clip's features do not depend on the other clips. One that is longer than the model takes (30 s) is
-    encoded in equal parts. The weights are read on first use, and go to a CUDA device if there is one.
+    encoded in equal parts. The weights are read on first use.
 
     Args:
         name: A Whisper or wav2vec2-family model, by hub name or folder.
@@ -35,7 +35,8 @@ class PretrainedEncoder:
         level: The RMS that each clip is brought to first; Whisper is then also kept from hearing the faint
             detail that codecs change. With None, the model hears the clip as it is, and the features change
             with the microphone's gain.
-        revision: The exact model to insist on, as recorded in :attr:`settings`.
+        revision: The exact model to insist on, as recorded in :attr:`settings`; so is ``content``.
+        device: By default a GPU if there is one.
     """
 
     def __init__(
@@ -45,9 +46,11 @@ class PretrainedEncoder:
         window: float = DEFAULT_WINDOW,
         level: float | None = 0.1,
         revision: str | None = None,
+        content: str | None = None,
+        device: str | None = None,
     ) -> None:
         self._checkpoint = find_checkpoint(
-            name, revision, "train with --audio-encoder logmel, which needs no model"
+            name, revision, "train with `audio_encoder` logmel, which needs no model", content, device
         )
         config = self._checkpoint.config
         self._is_whisper = config.get("model_type") == "whisper"
@@ -67,8 +70,7 @@ class PretrainedEncoder:
     @property
     def settings(self) -> dict[str, Any]:
         return {
-            "name": self._checkpoint.name,
-            "revision": self._checkpoint.revision,
+            **self._checkpoint.settings,
             "layers": self.layers,
             "window": self.window,
             "level": self.level,

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import soundfile
 
+from speakergraph.audio.clip import Clip, as_clip
 from speakergraph.errors import InputError
-from speakergraph.features import cache
-from speakergraph.features.encoding import Clip, encode_clips
+from speakergraph.features import cache, encoding
+from speakergraph.features.encoding import encode_clips
 from tests.features.samples import sound, write_wav
 
 
@@ -74,10 +75,8 @@ def test_all_bad_files_are_listed_before_any_work(tmp_path):
     (tmp_path / "cut.wav").write_bytes(good.path.read_bytes()[:9000])
     (tmp_path / "text.wav").write_text("hello")
     bad = [Clip(tmp_path / f"{name}.wav") for name in ("empty", "cut", "text", "gone", "x" * 300, "nul\0")]
-    with pytest.raises(
-        InputError, match=r"(?s)9 faults.*earlier.*empty.*cut.*text.*gone.*not a file.*not after"
-    ):
-        encode_clips([good, *bad, Clip(tmp_path), Clip(good.path, 0.5, 0.1)], [encoder], ["earlier"])
+    with pytest.raises(InputError, match=r"(?s)8 faults.*empty.*cut.*text.*gone.*not a file.*not after"):
+        encode_clips([good, *bad, Clip(tmp_path), Clip(good.path, 0.5, 0.1)], [encoder])
     assert encoder.seen == 0
 
 
@@ -110,3 +109,35 @@ def test_writers_share_the_cache_while_it_is_cleared(tmp_path):
         while not all(job.done() for job in jobs):
             cache.clear()
     assert [job.result() for job in jobs] == [[[level / 100, 16_000] for level in range(1, 30)]] * 3
+
+
+def test_rows_in_any_order_cost_one_pass_over_their_recording(tmp_path, monkeypatch):
+    paths = [
+        write_wav(tmp_path / f"{n}.wav", np.repeat(np.arange(1, 5) + n, 8000) * np.tile([0.1, 0], 16_000))
+        for n in (0, 4)
+    ]
+    passes, decode_spans = [], encoding.decode_spans
+    monkeypatch.setattr(encoding, "decode_spans", lambda clips: passes.append(1) or decode_spans(clips))
+    clips = [Clip(path, part / 2, part / 2 + 0.5) for part in (3, 0, 2) for path in paths]
+    assert [peak for peak, _ in peaks(clips, Peak())] == [0.4, 0.8, 0.1, 0.5, 0.3, 0.7]
+    assert len(passes) == 2
+
+
+def test_audio_in_memory_leaves_no_trace(tmp_path):
+    assert peaks([as_clip(sound() / sound().max() * level) for level in (0.5, 0.25)], Peak()) == [
+        [0.5, 16_000],
+        [0.25, 16_000],
+    ]
+    assert cache.usage() == (0, 0)
+
+
+def test_the_cache_keeps_what_was_used_last_within_its_limit(tmp_path, monkeypatch):
+    clips = [half(tmp_path / f"{level}.wav", level / 100) for level in range(1, 21)]
+    peaks(clips[:10], encoder := Peak())
+    monkeypatch.setenv("SPEAKERGRAPH_CACHE_GB", str(cache.usage()[1] * 1.2 / 1e9))
+    for path in (tmp_path / "cache").rglob("*.safetensors"):
+        os.utime(path, (1, 1))
+    assert peaks([clips[0], *clips[10:15]], encoder)[-1] == [0.15, 16_000]
+    assert cache.usage()[1] <= cache.limit()
+    peaks([clips[0], *clips[10:15]], encoder)
+    assert encoder.seen == 15

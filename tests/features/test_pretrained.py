@@ -10,6 +10,8 @@ from safetensors.torch import load_file, save_file
 from transformers import Wav2Vec2FeatureExtractor, WhisperFeatureExtractor, WhisperModel
 
 from speakergraph.errors import InputError
+from speakergraph.features import hub
+from speakergraph.features.front_ends import make_audio_encoder, same_features
 from speakergraph.features.pretrained import DEFAULT_AUDIO_MODEL, PretrainedEncoder
 from tests.features.samples import noise, sound, tiny_wav2vec2, tiny_whisper
 
@@ -132,10 +134,10 @@ def test_a_downloaded_model_needs_no_network_and_no_transformers(whisper, tmp_pa
     monkeypatch.setitem(sys.modules, "transformers", None)
     encoder = PretrainedEncoder(**PretrainedEncoder("someone/tiny").settings)
     assert (encoder.settings["revision"], len(encoder([sound()])[0])) == ("a" * 40, 5)
-    with pytest.raises(InputError, match=r"no route.*--audio-encoder logmel.*pretrained"):
+    with pytest.raises(InputError, match=r"no route.*`audio_encoder` logmel"):
         PretrainedEncoder("someone/other")
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(InputError, match=r"speakergraph\[pretrained\].*--audio-encoder logmel"):
+    with pytest.raises(InputError, match=r"speakergraph\[pretrained\].*`audio_encoder` logmel"):
         PretrainedEncoder("someone/tiny")
 
 
@@ -144,3 +146,51 @@ def test_hiss_far_under_the_peak_barely_moves_whisper(whisper):
     hissing = tone + 1e-3 * np.random.default_rng(0).standard_normal(16000, np.float32)
     masked, plain = (PretrainedEncoder(whisper[0], level=level)([tone, hissing]) for level in (0.1, None))
     assert np.abs(masked[0] - masked[1]).mean() < np.abs(plain[0] - plain[1]).mean() / 2
+
+
+@pytest.fixture
+def hub_cache(tmp_path, monkeypatch):
+    """An empty cache of the hub, which is out of reach."""
+
+    def refuse(*_, **__):
+        raise OSError("401 Client Error.\n\nCannot access gated repo.\nPlease log in.")
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
+    return tmp_path / "hub" / "models--someone--tiny" / "snapshots"
+
+
+def test_a_folder_copy_is_the_same_model_and_a_download_by_commit_is_found(whisper, hub_cache, tmp_path):
+    shutil.copytree(whisper[0], hub_cache / ("a" * 40))
+    recorded = PretrainedEncoder("someone/tiny").settings
+    copy = shutil.copytree(whisper[0], tmp_path / "copy")
+    (copy / "notes.txt").write_text("mine")
+    assert same_features("audio", make_audio_encoder(str(copy), recorded).settings, recorded)
+
+
+def test_a_default_model_stays_pinned_when_the_hub_moves_on(whisper, hub_cache, tmp_path, monkeypatch):
+    content = PretrainedEncoder(whisper[0]).settings["content"]
+    monkeypatch.setitem(hub.PINNED, "someone/tiny", ("a" * 40, content))
+    monkeypatch.setitem(hub._PINNED_CONTENT, "a" * 40, content)
+    shutil.copytree(whisper[0], hub_cache / ("a" * 40))
+    tiny_whisper(hub_cache / ("b" * 40), seed=1)
+    (hub_cache.with_name("refs")).mkdir()
+    (hub_cache.with_name("refs") / "main").write_text("b" * 40)
+    settings = PretrainedEncoder("someone/tiny").settings
+    assert settings["revision"] == "a" * 40
+    format_1 = {key: value for key, value in settings.items() if key != "content"}
+    assert same_features("audio", make_audio_encoder(whisper[0], format_1).settings, format_1)
+
+
+def test_half_a_download_is_no_model_and_the_hubs_advice_is_kept(hub_cache):
+    tiny_wav2vec2(hub_cache / ("a" * 40))  # without the file that says how to normalise its input
+    with pytest.raises(InputError, match=r"not whole on this machine.*Please log in"):
+        PretrainedEncoder("someone/tiny")
+
+
+def test_the_chosen_device_reaches_the_encoder(whisper, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    devices = [make_audio_encoder(whisper[0], device=name)._checkpoint.device for name in ("cpu", None)]
+    assert list(map(str, devices)) == ["cpu", "cuda:2"]

@@ -15,8 +15,8 @@ def test_mel_power_matches_transformers(count, n_fft):
     np.testing.assert_allclose(found, expected.T, rtol=1e-3, atol=1e-8)
 
 
-def test_log_mel_gives_ten_steps_a_second_and_keeps_the_level():
-    [plain, louder, shortest] = LogMelEncoder()([noise(32_000), noise(32_000) * 2, sound()[:400]])
+def test_log_mel_gives_ten_steps_a_second_and_without_a_level_keeps_the_gain():
+    [plain, louder, shortest] = LogMelEncoder(level=None)([noise(32_000), noise(32_000) * 2, sound()[:400]])
     assert (plain.shape, plain.dtype, shortest.shape) == ((20, 80), np.float32, (1, 80))
     np.testing.assert_allclose(louder[:, :40] - plain[:, :40], np.log(4), atol=0.01)
     np.testing.assert_allclose(louder[:, 40:], plain[:, 40:], atol=0.02)

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from speakergraph.errors import InputError
+from speakergraph.features.front_ends import make_text_encoder
 from speakergraph.features.pretrained import PretrainedEncoder
 from speakergraph.features.text import TextEncoder
 from tests.features.samples import tiny_bert
@@ -60,3 +61,44 @@ def test_the_wrong_kind_of_folder_is_named(tmp_path):
         path.unlink()
     with pytest.raises(InputError, match="no vocabulary"):
         TextEncoder(str(tmp_path))(["words"])
+
+
+FAMILIES = {
+    "gpt2": {"n_embd": 12, "n_layer": 3, "n_head": 2},
+    "t5": {"d_model": 12, "num_layers": 3, "num_heads": 2, "d_ff": 16, "d_kv": 6},
+    "modernbert": {"hidden_size": 12, "num_hidden_layers": 3, "num_attention_heads": 2, "pad_token_id": 0},
+    "xlnet": {"d_model": 12, "n_layer": 3, "n_head": 2, "d_inner": 16},
+    "bart": {
+        "d_model": 12,
+        "encoder_layers": 3,
+        "decoder_layers": 1,
+        "encoder_attention_heads": 2,
+        "decoder_attention_heads": 2,
+    },
+}
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "t5-encoder"])
+def test_a_layer_is_the_same_as_in_the_whole_model(tmp_path, family):
+    from transformers import AutoConfig, AutoModel, T5EncoderModel
+
+    tokenizer, _ = tiny_bert(tmp_path)
+    kind = family.removesuffix("-encoder")
+    config = AutoConfig.for_model(kind, **FAMILIES[kind], vocab_size=len(tokenizer))
+    model = (AutoModel.from_config(config) if kind == family else T5EncoderModel(config)).eval()
+    model.save_pretrained(tmp_path)
+    encoder = model.get_encoder() if kind in ("t5", "bart") else model
+    with torch.no_grad():
+        ids = tokenizer("so sad", return_tensors="pt").input_ids
+        expected = encoder(input_ids=ids, output_hidden_states=True).hidden_states[2][0]
+    np.testing.assert_allclose(
+        TextEncoder(str(tmp_path), 2)(["so sad", "a longer one"])[0], expected, atol=1e-4
+    )
+
+
+def test_e5_gets_its_prefix_unless_the_run_was_trained_without(tmp_path):
+    tiny_bert(folder := tmp_path / "e5-tiny")
+    plain = make_text_encoder(None, {"name": str(folder), "revision": None, "layer": 2})
+    prefixed = TextEncoder(str(folder))(["so sad"])[0]
+    assert (plain.prefix, prefixed.shape) == ("", plain(["so sad"])[0].shape)
+    np.testing.assert_allclose(prefixed[1:], plain(["query: so sad"])[0][7:], atol=1e-5)
