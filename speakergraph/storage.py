@@ -37,11 +37,14 @@ def file_digest(path: Path) -> str:
 
 def nameless_file() -> IO[bytes]:
     """Scratch space that is freed when it is closed or the process dies."""
-    try:  # the system's temporary folder is often small, or held in memory
+    # The system's temporary folder is often small, or held in memory; a container's home may be read-only.
+    with suppress(OSError):
         cache_folder().mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryFile(dir=cache_folder())
-    except OSError:  # a container's home may be read-only
-        return tempfile.TemporaryFile()
+        if shutil.disk_usage(cache_folder()).free >= min(
+            2**30, shutil.disk_usage(tempfile.gettempdir()).free
+        ):
+            return tempfile.TemporaryFile(dir=cache_folder())
+    return tempfile.TemporaryFile()
 
 
 @contextmanager
@@ -73,13 +76,13 @@ def atomic_file(path: StrPath, durable: bool = True) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_folder(path: StrPath, overwrite: bool = False) -> Iterator[Path]:
+def atomic_folder(path: StrPath) -> Iterator[Path]:
     """Yield an empty temporary folder that becomes ``path`` when the block succeeds.
 
     What a killed writer left beside ``path`` is cleared away first.
 
     Raises:
-        InputError: ``path`` is a file, or holds something and ``overwrite`` is false.
+        InputError: ``path`` is a file, or holds something.
     """
     from filelock import FileLock
 
@@ -87,37 +90,28 @@ def atomic_folder(path: StrPath, overwrite: bool = False) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     prefix = f".{target.name}.partial-"
     _clear_abandoned(target, prefix)
-    _refuse_to_overwrite(Path(path), overwrite)
+    _refuse_to_overwrite(Path(path))
     staging = Path(tempfile.mkdtemp(prefix=prefix, dir=target.parent))
-    new, old = staging / "new", staging / "old"
+    new = staging / "new"
     try:
         with FileLock(staging / "lock"):
             new.mkdir()
             yield new
             for file in filter(Path.is_file, new.rglob("*")):
                 _flush(file)
-            _refuse_to_overwrite(Path(path), overwrite)
+            _refuse_to_overwrite(Path(path))
             if target.exists():
-                target.rename(old)
+                target.rmdir()
             new.rename(target)
     finally:
-        _discard(staging, target)
+        shutil.rmtree(staging, ignore_errors=True)
 
 
-def _refuse_to_overwrite(path: Path, overwrite: bool) -> None:
-    if path.exists() and (not path.is_dir() or (not overwrite and any(path.iterdir()))):
+def _refuse_to_overwrite(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} already exists, and was left as it is. Choose another name, or remove it.")
-    if path.is_mount() or path.resolve() == Path.cwd():
+    if os.path.ismount(path) or path.resolve() == Path.cwd():
         raise InputError(f"{path} is in use as a drive or the current folder. Name a new folder inside it.")
-
-
-def refuse_other_contents(folder: Path, *kinds: str) -> None:
-    """Refuse a place to work in, unless it is new, empty, or already one of these ``kinds`` of folder."""
-    taken = folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*")))
-    if taken and not any((folder / f"{kind}.json").exists() for kind in kinds):
-        raise InputError(
-            f"{folder} already exists and is not a {kinds[0]}, so it was left as it is. Choose another name."
-        )
 
 
 def _clear_abandoned(target: Path, prefix: str) -> None:
@@ -125,17 +119,11 @@ def _clear_abandoned(target: Path, prefix: str) -> None:
 
     for staging in target.parent.iterdir():
         # "new" is made under the lock, so a writer that is just starting is never taken for a dead one.
-        if staging.name.startswith(prefix) and any((staging / part).exists() for part in ("new", "old")):
+        if staging.name.startswith(prefix) and (staging / "new").exists():
             with suppress(OSError):  # includes the timeout on a live writer's lock
                 with FileLock(staging / "lock", timeout=0):
                     pass
-                _discard(staging, target)
-
-
-def _discard(staging: Path, target: Path) -> None:
-    if (staging / "old").exists() and not target.exists():  # stopped between the two renames
-        (staging / "old").rename(target)
-    shutil.rmtree(staging, ignore_errors=True)
+                shutil.rmtree(staging, ignore_errors=True)
 
 
 def _flush(path: Path) -> None:
@@ -152,8 +140,12 @@ def write_settings(folder: StrPath, kind: str, version: int, settings: Mapping[s
     """Write ``<kind>.json``, with the format's version and a checksum."""
     plain = json.loads(json.dumps(settings))  # as it will be read: integer keys become text
     record = {"format": kind, "version": version, "checksum": _settings_checksum(plain), "settings": plain}
-    with atomic_file(Path(folder) / f"{kind}.json") as partial:
-        partial.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
+    write_json(Path(folder) / f"{kind}.json", record)
+
+
+def write_json(path: StrPath, content: object) -> None:
+    with atomic_file(path) as partial:
+        partial.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
 
 
 def read_settings(folder: StrPath, kind: str, version: int) -> dict[str, Any]:
@@ -187,7 +179,7 @@ def _settings_checksum(settings: object) -> int:
 def save_tensors(path: StrPath, arrays: Mapping[str, np.ndarray], durable: bool = True) -> None:
     """Write ``arrays`` atomically as one safetensors file, with a checksum."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    content = safetensors.numpy.save(contiguous, metadata={"checksum": _tensors_checksum(contiguous)})
+    content = safetensors.numpy.save(contiguous, metadata={"checksum": tensors_checksum(contiguous)})
     with atomic_file(path, durable) as partial:
         partial.write_bytes(content)
 
@@ -202,12 +194,12 @@ def load_tensors(path: StrPath) -> dict[str, np.ndarray]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
     except (safetensors.SafetensorError, ValueError, TypeError) as error:
         raise damaged(path, error) from error
-    if checksum != _tensors_checksum(arrays):
+    if checksum != tensors_checksum(arrays):
         raise damaged(path, "its checksum does not match")
     return arrays
 
 
-def _tensors_checksum(arrays: Mapping[str, np.ndarray]) -> str:
+def tensors_checksum(arrays: Mapping[str, np.ndarray]) -> str:
     checksum = 0
     for name, array in sorted(arrays.items()):
         checksum = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), checksum)

@@ -1,7 +1,5 @@
 import json
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -34,10 +32,10 @@ def test_a_link_a_private_mode_and_a_pipe_survive(tmp_path):
     assert (tmp_path / "real").stat().st_mode & 0o777 == 0o600
 
 
-def test_a_folder_is_replaced_only_when_asked(tmp_path):
-    for name in ("first", "second"):
-        with storage.atomic_folder(tmp_path / "out", overwrite=name == "second") as folder:
-            (folder / name).touch()
+def test_a_folder_is_replaced_only_if_it_is_empty(tmp_path):
+    (tmp_path / "out").mkdir()
+    with storage.atomic_folder(tmp_path / "out") as folder:
+        (folder / "second").touch()
     with pytest.raises(InputError, match="already exists"), storage.atomic_folder(tmp_path / "out"):
         pass
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["out", "second"]
@@ -59,24 +57,6 @@ def test_of_two_writers_the_first_to_finish_is_kept(tmp_path):
     with pytest.raises(InputError, match="already exists"):
         race()
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["out", "quick"]
-
-
-@pytest.mark.parametrize("renames", [0, 1])
-def test_a_kill_while_replacing_a_folder_loses_nothing(tmp_path, renames):
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out" / "old").touch()
-    script = f"""
-import os, pathlib
-from speakergraph.storage import atomic_folder
-steps = iter([pathlib.Path.rename] * {renames} + [lambda *_: os._exit(9)])
-pathlib.Path.rename = lambda *paths: next(steps)(*paths)
-with atomic_folder("out", overwrite=True) as folder:
-    (folder / "new").touch()
-"""
-    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 9
-    with pytest.raises(InputError, match="already exists"), storage.atomic_folder(tmp_path / "out"):
-        pass
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["old", "out"]
 
 
 def test_settings_are_refused_when_missing_changed_or_newer(tmp_path):

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import re
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -36,7 +37,9 @@ app.add_typer(speaker.app, name="speaker")
 def _printable(text: str) -> str:
     from speakergraph.report.text import printable
 
-    return "\n".join(map(printable, text.split("\n")))
+    # The library names its arguments in backticks.
+    flagged = re.sub(r"`([a-z_]+)`", lambda name: f"--{name[1].replace('_', '-')}", text)
+    return "\n".join(map(printable, flagged.split("\n")))
 
 
 class _Stderr(logging.Handler):

@@ -15,4 +15,6 @@ def cache(
     if clear:
         features.clear()
     entries, size = features.usage()
-    typer.echo(f"{cache_folder()}: {entries:,} entries, {size / 1e6:,.1f} MB")
+    typer.echo(
+        f"{cache_folder()}: {entries:,} entries, {size / 1e6:,.1f} MB of {features.limit() / 1e6:,.0f}"
+    )

@@ -9,10 +9,11 @@ from speakergraph.cli import options
 
 
 def compare(
+    context: typer.Context,
     source: options.Input,
     out: Annotated[Path, typer.Option(help="A folder for the runs and the report.", show_default=False)],
     seeds: Annotated[int, typer.Option(min=1, help="How many runs of each model.")] = 3,
-    preset: Annotated[str, typer.Option(help="default or paper.")] = "default",
+    preset: options.Preset = "default",
     models: Annotated[
         str | None,
         typer.Option(
@@ -20,14 +21,13 @@ def compare(
             show_default="all",
         ),
     ] = None,
-    epochs: Annotated[
-        int | None, typer.Option(min=1, help="The most epochs.", show_default="the preset's")
-    ] = None,
+    epochs: options.Epochs = None,
     audio_encoder: options.AudioEncoderOption = None,
     text_encoder: options.TextEncoderOption = None,
     labels: options.LabelsOption = None,
     folds: options.FoldsOption = None,
     speakers: options.SpeakersOption = None,
+    column: options.ColumnOption = None,
 ) -> None:
     """Train and test SaGMN and its baselines; write results.json and report.html. Run it again to resume."""
     from speakergraph.emotion import comparison
@@ -39,14 +39,7 @@ def compare(
 
     names = comparison.SYSTEMS if models is None else models.lower().replace(",", " ").split()
     comparison.check_request(out, names, seeds, preset, {})
-    corpus = load_corpus(
-        source,
-        audio_encoder=audio_encoder,
-        text_encoder=text_encoder,
-        labels=labels,
-        folds=folds,
-        speakers=speakers,
-    )
+    corpus = load_corpus(source, **options.reading(context))
     outcome = comparison.compare(corpus, out, models=names, seeds=seeds, preset=preset, epochs=epochs)
     write_report(outcome, out / "report.html")
 

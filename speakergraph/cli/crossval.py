@@ -10,6 +10,7 @@ from speakergraph.cli import options
 
 
 def crossval(
+    context: typer.Context,
     source: options.Input,
     parts: Annotated[
         int,
@@ -21,18 +22,17 @@ def crossval(
         Path | None,
         typer.Option(help="A folder for the runs, predictions and scores; it lets the work resume."),
     ] = None,
-    model: Annotated[str, typer.Option(help="sagmn, amfn, p-amfn, mfn, graph-mfn or lf-lstm.")] = "sagmn",
-    preset: Annotated[str, typer.Option(help="default or paper.")] = "default",
+    model: options.Model = "sagmn",
+    preset: options.Preset = "default",
     seed: Annotated[int, typer.Option(min=0, help="Fixes the training, not the parts.")] = 0,
-    epochs: Annotated[
-        int | None, typer.Option(min=1, help="The most epochs.", show_default="the preset's")
-    ] = None,
+    epochs: options.Epochs = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
     audio_encoder: options.AudioEncoderOption = None,
     text_encoder: options.TextEncoderOption = None,
     labels: options.LabelsOption = None,
     folds: options.FoldsOption = None,
     speakers: options.SpeakersOption = None,
+    column: options.ColumnOption = None,
 ) -> None:
     """Cross-validate by speaker, and score the pooled predictions."""
     import pandas as pd
@@ -40,21 +40,14 @@ def crossval(
     from speakergraph.emotion.cross_validation import KIND, cross_validate
     from speakergraph.emotion.inputs import load_corpus
     from speakergraph.emotion.settings import choose_settings
+    from speakergraph.emotion.work_folder import check_usable
     from speakergraph.errors import some
     from speakergraph.report.terminal import print_metrics, print_table
-    from speakergraph.storage import refuse_other_contents
 
     choose_settings(model, preset, {})
     if out:
-        refuse_other_contents(out, KIND)
-    corpus = load_corpus(
-        source,
-        audio_encoder=audio_encoder,
-        text_encoder=text_encoder,
-        labels=labels,
-        folds=folds,
-        speakers=speakers,
-    )
+        check_usable(out, KIND)
+    corpus = load_corpus(source, **options.reading(context))
     scores = cross_validate(corpus, parts, out, model=model, preset=preset, seed=seed, epochs=epochs).scores
     if as_json:
         typer.echo(json.dumps(scores, indent=1))

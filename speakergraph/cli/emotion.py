@@ -9,101 +9,109 @@ import typer
 from speakergraph.cli import options
 
 Run = Annotated[Path | None, typer.Option(help="A trained run.", show_default="the shipped model")]
-Device = Annotated[str | None, typer.Option(help="cpu or cuda.", show_default="a GPU if there is one")]
 Devices = Annotated[int, typer.Option(min=1, help="Processes on each machine, one for each GPU.")]
 Nodes = Annotated[int, typer.Option(min=1, help="Machines, when started by torchrun.")]
 
 
 def train(
+    context: typer.Context,
     source: options.Input,
     out: Annotated[
         Path, typer.Option(help="The folder for the run. Give it again to resume.", show_default=False)
     ],
-    model: Annotated[str, typer.Option(help="sagmn, amfn, p-amfn, mfn, graph-mfn or lf-lstm.")] = "sagmn",
-    preset: Annotated[str, typer.Option(help="default or paper.")] = "default",
+    model: options.Model = "sagmn",
+    preset: options.Preset = "default",
     seed: int = 0,
-    epochs: Annotated[
-        int | None, typer.Option(help="The most epochs.", show_default="by corpus size")
-    ] = None,
+    epochs: options.Epochs = None,
     k: Annotated[int | None, typer.Option("--k", help="How many utterances each one listens to.")] = None,
     audio_encoder: options.AudioEncoderOption = None,
     text_encoder: options.TextEncoderOption = None,
     labels: options.LabelsOption = None,
     folds: options.FoldsOption = None,
     speakers: options.SpeakersOption = None,
-    device: Device = None,
+    column: options.ColumnOption = None,
+    device: options.Device = None,
     devices: Devices = 1,
     nodes: Nodes = 1,
 ) -> None:
     """Train an emotion recogniser, and show its scores on the valid speakers."""
     from speakergraph.devices import is_first_process
     from speakergraph.emotion.inputs import load_corpus
-    from speakergraph.emotion.recognizer import EmotionRecognizer
-    from speakergraph.emotion.run_folder import check_usable
+    from speakergraph.emotion.recognizer import KIND, EmotionRecognizer
+    from speakergraph.emotion.scoring import TooFewRowsError
+    from speakergraph.emotion.work_folder import check_usable
     from speakergraph.report.terminal import print_metrics
 
     recognizer = EmotionRecognizer(model, preset, device, seed=seed, epochs=epochs, k=k)
-    check_usable(out)
-    corpus = load_corpus(
-        source,
-        audio_encoder=audio_encoder,
-        text_encoder=text_encoder,
-        labels=labels,
-        folds=folds,
-        speakers=speakers,
-    )
+    check_usable(out, KIND)
+    corpus = load_corpus(source, **options.reading(context), device=device)
     recognizer.fit(corpus, out, devices=devices, nodes=nodes)
-    if is_first_process():
-        typer.echo("On the valid speakers, who also chose the epoch and calibration. For test, run evaluate.")
-        print_metrics(recognizer.evaluate(corpus, "valid"))
+    if devices * nodes == 1 or is_first_process():
+        try:
+            scores = recognizer.evaluate(corpus, "valid")
+        except TooFewRowsError:
+            typer.echo(f"The run is in {out}. Its valid part is too small for a score to mean anything.")
+        else:
+            typer.echo(
+                "On the valid speakers, who also chose the epoch and calibration. For test, run evaluate."
+            )
+            print_metrics(scores)
 
 
 def predict(
+    context: typer.Context,
     inputs: options.Inputs,
     run: Run = None,
     out: Annotated[
-        Path | None, typer.Option(help="A .csv, .tsv or .jsonl file.", show_default="stdout")
+        Path | None, options.out_file("A .csv, .tsv, .json, .jsonl or .xlsx file.", "stdout")
     ] = None,
     alone: Annotated[bool, typer.Option("--alone", help="Let no utterance see another.")] = False,
     neighbours: Annotated[
-        Path | None, typer.Option(help="Also write whom each prediction listened to.")
+        Path | None, options.out_file("Also write whom each prediction listened to.")
     ] = None,
-    plot: Annotated[Path | None, typer.Option(help="Also draw a timeline, as .png, .svg or .pdf.")] = None,
+    plot: Annotated[Path | None, options.out_file("Also draw a timeline, as .png, .svg or .pdf.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")] = False,
     audio_encoder: options.AudioEncoderOption = None,
     text_encoder: options.TextEncoderOption = None,
     speakers: options.SpeakersOption = None,
-    device: Device = None,
+    column: options.ColumnOption = None,
+    device: options.Device = None,
     devices: Devices = 1,
     nodes: Nodes = 1,
 ) -> None:
     """Write each utterance's emotion and probabilities. A long recording is cut at its pauses."""
-    from speakergraph.corpus.tables import write_table
+    from speakergraph.corpus.table_writing import check_table_name, write_table
     from speakergraph.devices import is_first_process
     from speakergraph.emotion.recognizer import EmotionRecognizer
-    from speakergraph.errors import InputError
+    from speakergraph.errors import InputError, refuse
+    from speakergraph.features.encoding import UNREADABLE
 
-    options.protect([out, neighbours, plot], overwrite)
+    options.protect([out, neighbours, plot], overwrite, inputs)
+    for table in filter(None, (out, neighbours)):
+        check_table_name(table)
+    if plot:
+        from speakergraph.report import timeline
+
+        timeline.check_format(plot)
     if alone and neighbours:
         raise InputError("With --alone there are no neighbours to write. Give one of the two.")
     recognizer = EmotionRecognizer.load(run, device)
-    corpus = recognizer.corpus(
-        inputs, audio_encoder=audio_encoder, text_encoder=text_encoder, speakers=speakers
-    )
+    corpus = recognizer.corpus(inputs, **options.reading(context), mark_faults=True)
     recognizer.distribute(devices, nodes)
     predictions = recognizer.predict(corpus, alone)
-    if not is_first_process():
+    if devices * nodes > 1 and not is_first_process():
         return
     write_table(predictions, out)
     if neighbours:
         write_table(recognizer.neighbours(corpus), neighbours)
     if plot:
-        from speakergraph.report.timeline import plot_timeline
-
-        plot_timeline(predictions, plot)
+        timeline.plot_timeline(predictions, plot)
+    notes = corpus.table["note"]
+    refuse(list(notes[notes.str.startswith(UNREADABLE)].str.removeprefix(f"{UNREADABLE}: ")))
 
 
 def evaluate(
+    context: typer.Context,
     source: options.Input,
     run: Run = None,
     split: Annotated[str, typer.Option(help="train, valid, test or all.")] = "test",
@@ -113,21 +121,15 @@ def evaluate(
     labels: options.LabelsOption = None,
     folds: options.FoldsOption = None,
     speakers: options.SpeakersOption = None,
-    device: Device = None,
+    column: options.ColumnOption = None,
+    device: options.Device = None,
 ) -> None:
-    """Score a run on labelled utterances, in each kind of company, beside the majority class."""
+    """Score a run on labelled utterances, in each condition, beside the majority class."""
     from speakergraph.emotion.recognizer import EmotionRecognizer
     from speakergraph.report.terminal import print_metrics
 
     recognizer = EmotionRecognizer.load(run, device)
-    corpus = recognizer.corpus(
-        source,
-        audio_encoder=audio_encoder,
-        text_encoder=text_encoder,
-        labels=labels,
-        folds=folds,
-        speakers=speakers,
-    )
+    corpus = recognizer.corpus(source, **options.reading(context))
     result = recognizer.evaluate(corpus, split)
     if as_json:
         typer.echo(json.dumps(result, indent=1))

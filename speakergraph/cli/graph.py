@@ -10,8 +10,9 @@ from speakergraph.errors import InputError
 
 
 def graph(
+    context: typer.Context,
     inputs: options.Inputs,
-    out: Annotated[Path, typer.Option(help="A .graphml or .graphml.gz file.", show_default=False)],
+    out: Annotated[Path, options.out_file("A .graphml or .graphml.gz file.")],
     k: Annotated[
         int | None,
         typer.Option(min=0, help="How many utterances each listens to.", show_default="as in training"),
@@ -22,6 +23,7 @@ def graph(
     labels: options.LabelsOption = None,
     folds: options.FoldsOption = None,
     speakers: options.SpeakersOption = None,
+    column: options.ColumnOption = None,
 ) -> None:
     """Write the graph of who listens to whom as GraphML, and print its statistics."""
     if not out.name.lower().endswith((".graphml", ".graphml.gz")):
@@ -32,19 +34,12 @@ def graph(
     from speakergraph.emotion.inputs import load_corpus
     from speakergraph.graph.statistics import graph_statistics
     from speakergraph.report.comparison_tables import graph_table
-    from speakergraph.report.graphml import to_networkx, write_graphml
+    from speakergraph.report.graphml import write_graphml
     from speakergraph.report.terminal import print_table
 
-    corpus = load_corpus(
-        inputs,
-        audio_encoder=audio_encoder,
-        text_encoder=text_encoder,
-        labels=labels,
-        folds=folds,
-        speakers=speakers,
-    )
+    corpus = load_corpus(inputs, **options.reading(context))
     if not corpus.lengths.any():
         raise InputError(f"{corpus.source} has no row with a usable input, so it has no graph.")
     data = corpus_graph(corpus) if k is None else corpus_graph(corpus, k)
-    write_graphml(to_networkx(data, corpus), out)
+    write_graphml(data, corpus, out)
     print_table(f"The graph in {out}", graph_table(graph_statistics(data)))

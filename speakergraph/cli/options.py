@@ -1,8 +1,9 @@
 """The arguments and checks that commands share. Each option's default is None."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,6 +12,10 @@ from speakergraph.errors import InputError
 _INPUT = "A manifest, a prepared corpus, a CMU-MOSEI file or folder, or a known corpus's folder."
 _PANEL = "Reading the input"
 
+Model = Annotated[str, typer.Option(help="sagmn, amfn, p-amfn, mfn, graph-mfn or lf-lstm.")]
+Preset = Annotated[str, typer.Option(help="default or paper.")]
+Epochs = Annotated[int | None, typer.Option(min=1, help="The most epochs.", show_default="by corpus size")]
+Device = Annotated[str | None, typer.Option(help="cpu or cuda.", show_default="a GPU if there is one")]
 Input = Annotated[Path, typer.Argument(metavar="INPUT", help=_INPUT, show_default=False)]
 Inputs = Annotated[
     list[Path],
@@ -42,6 +47,15 @@ LabelsOption = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+ColumnOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="NAME=HEADER",
+        help="Which of a manifest's columns is which, as in path=take; ignore=HEADER leaves one out.",
+        rich_help_panel=_PANEL,
+    ),
+]
 FoldsOption = Annotated[
     Path | None,
     typer.Option(
@@ -60,10 +74,43 @@ SpeakersOption = Annotated[
 ]
 
 
-def protect(paths: Iterable[Path | None], overwrite: bool) -> None:
-    """Refuse, before any work, to replace a file that the user has not given up."""
+def reading(context: typer.Context) -> dict[str, Any]:
+    """The command's options for reading its input, as ``load_corpus`` takes them."""
+    given = {
+        name: context.params.get(name)
+        for name in ("audio_encoder", "text_encoder", "labels", "folds", "speakers")
+    }
+    column: dict[str, str] = {}
+    for pair in context.params.get("column") or ():
+        name, _, header = (part.strip() for part in pair.partition("="))
+        if not header:
+            raise typer.BadParameter(f"--column takes NAME=HEADER, as in path=take, and not {pair!r}.")
+        column[name] = f"{column[name]},{header}" if name == "ignore" and name in column else header
+    return given | {"column": column}
+
+
+def file_name(text: str) -> Path:
+    """Parse the name of a file to write. A path would forget that it ended in a slash."""
+    if str(text).endswith(("/", os.sep)):
+        raise typer.BadParameter(f"{text} is a folder. Give the name of a file to write.")
+    return Path(text)
+
+
+def out_file(help: str, default: str | bool = False) -> Any:
+    return typer.Option(help=help, show_default=default, parser=file_name, metavar="FILE")
+
+
+def protect(paths: Iterable[Path | None], overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse, before any work, to replace an input, another output, or a file not given up."""
+    taken = {
+        (path / "manifest.csv" if path.is_dir() else path).resolve(): "an input"
+        for path in filter(None, inputs)
+    }
     for path in filter(None, paths):
         if path.is_dir():
             raise InputError(f"{path} is a folder. Give the name of a file to write.")
+        if path.resolve() in taken:
+            raise InputError(f"{path} is also {taken[path.resolve()]}. Give each output a name of its own.")
         if path.is_file() and path.stat().st_size and not overwrite:
             raise InputError(f"{path} already exists. Choose another name, or give --overwrite.")
+        taken[path.resolve()] = "another output"

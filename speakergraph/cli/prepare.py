@@ -9,6 +9,7 @@ from speakergraph.cli import options
 
 
 def prepare(
+    context: typer.Context,
     inputs: options.Inputs,
     out: Annotated[Path, typer.Option(help="A new folder for the corpus.", show_default=False)],
     audio_encoder: options.AudioEncoderOption = None,
@@ -16,20 +17,14 @@ def prepare(
     labels: options.LabelsOption = None,
     folds: options.FoldsOption = None,
     speakers: options.SpeakersOption = None,
+    column: options.ColumnOption = None,
+    device: options.Device = None,
 ) -> None:
     """Extract features and store them as a corpus, which the other commands take as their input."""
     from speakergraph.corpus.summary import summary
     from speakergraph.emotion.inputs import load_corpus
     from speakergraph.report.terminal import printable
 
-    corpus = load_corpus(
-        inputs,
-        audio_encoder=audio_encoder,
-        text_encoder=text_encoder,
-        labels=labels,
-        folds=folds,
-        speakers=speakers,
-        out=out,
-    )
+    corpus = load_corpus(inputs, **options.reading(context), device=device, out=out)
     for name, value in {"corpus": str(out), **summary(corpus)}.items():
         typer.echo(f"{name:<11} {printable(value)}")

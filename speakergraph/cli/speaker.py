@@ -26,7 +26,7 @@ Store = Annotated[
     Path | None, typer.Option(help="The folder of enrolments.", show_default="SYSTEM/enrolments")
 ]
 Recording = Annotated[Path, typer.Argument(metavar="CLIP", help="An audio or video file.")]
-Out = Annotated[Path | None, typer.Option(help="A CSV, TSV or JSON Lines file.", show_default="stdout")]
+Out = Annotated[Path | None, options.out_file("A .csv, .tsv, .json, .jsonl or .xlsx file.", "stdout")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace --out if it exists.")]
 Seed = Annotated[int, typer.Option(min=0)]
 Json = Annotated[bool, typer.Option("--json", help="Print the decision as JSON.")]
@@ -94,11 +94,12 @@ def enroll(
     """Add clips to a speaker, or remove one. With no argument, list who is enrolled."""
     import pandas as pd
 
-    from speakergraph.corpus.tables import TABLE_SUFFIXES, write_table
+    from speakergraph.corpus.table_writing import write_table
+    from speakergraph.corpus.tables import is_table
     from speakergraph.speaker.verifier import SpeakerVerifier
 
-    is_table = arguments is not None and len(arguments) == 1
-    if arguments and (remove is not None or (is_table and not arguments[0].lower().endswith(TABLE_SUFFIXES))):
+    is_one = arguments is not None and len(arguments) == 1
+    if arguments and (remove is not None or (is_one and not is_table(Path(arguments[0])))):
         raise typer.BadParameter("Give a name and then recordings, or one table, or only --remove NAME.")
     verifier = SpeakerVerifier.load(system, store)
     if remove is not None:
@@ -108,7 +109,7 @@ def enroll(
         write_table(pd.DataFrame(list(verifier.speakers().items()), columns=["speaker", "clips"]), None)
     else:
         counts = (
-            verifier.enroll_table(arguments[0]) if is_table else verifier.enroll(arguments[0], arguments[1:])
+            verifier.enroll_table(arguments[0]) if is_one else verifier.enroll(arguments[0], arguments[1:])
         )
         for name, count in counts.items():
             _say(f"Enrolled {name}, who has {count} clip{'s' * (count != 1)}.")
@@ -145,7 +146,7 @@ def score(
     overwrite: Overwrite = False,
 ) -> None:
     """Score every probe against every speaker of the enrolment table."""
-    from speakergraph.corpus.tables import write_table
+    from speakergraph.corpus.table_writing import write_table
     from speakergraph.errors import InputError
     from speakergraph.speaker.listing import read_listing
     from speakergraph.speaker.settings import check_choice
@@ -154,7 +155,7 @@ def score(
     check_choice("choice of emotions", emotions, ["none", "true", "predicted"])
     if run and emotions != "predicted":
         raise typer.BadParameter("--run goes with --emotions predicted.")
-    options.protect([out], overwrite)
+    options.protect([out], overwrite, [enroll, probes])
     verifier, labels = SpeakerVerifier.load(system), None
     if emotions != "none":
         listing = read_listing(probes, needs_speakers=False)
@@ -171,9 +172,7 @@ def embed(
     sources: Annotated[
         list[Path], typer.Argument(metavar="INPUT...", help="A manifest, or audio and video files.")
     ],
-    out: Annotated[
-        Path | None, typer.Option(help="A .npy, CSV, TSV or JSON Lines file.", show_default="stdout")
-    ] = None,
+    out: Annotated[Path | None, options.out_file("A .npy file, or a table.", "stdout")] = None,
     encoder: Annotated[
         str, typer.Option(help="shipped, a model, or a system trained with ghostvlad.")
     ] = "shipped",
@@ -183,14 +182,13 @@ def embed(
     import numpy as np
     import pandas as pd
 
-    from speakergraph.corpus.tables import TABLE_SUFFIXES, write_table
+    from speakergraph.corpus.table_writing import write_table
     from speakergraph.speaker.listing import read_listing
     from speakergraph.speaker.verifier import SpeakerVerifier
     from speakergraph.storage import atomic_file
 
-    options.protect([out], overwrite)
-    is_table = len(sources) == 1 and (sources[0].is_dir() or sources[0].suffix.lower() in TABLE_SUFFIXES)
-    listing = read_listing(sources[0] if is_table else pd.DataFrame({"path": sources}), needs_speakers=False)
+    options.protect([out], overwrite, sources)
+    listing = read_listing(sources, needs_speakers=False)
     vectors = SpeakerVerifier.embed(list(listing["clip"]), encoder)
     if out and out.suffix == ".npy":
         with atomic_file(out) as partial:
@@ -251,10 +249,7 @@ def _labeller(run: Path | None) -> Any:
         import pandas as pd
 
         # Each probe is heard alone and with no name, since who speaks is the very question.
-        clips = [(str(clip.path), clip.start, clip.end) for clip in listing["clip"]]
-        probabilities = recognizer.probabilities(
-            pd.DataFrame(clips, columns=["path", "start", "end"]), alone=True
-        )
+        probabilities = recognizer.probabilities(pd.DataFrame({"path": listing["clip"]}), alone=True)
         return [recognizer.emotions_[row.argmax()] if row.max() > 0 else "" for row in probabilities]
 
     return label

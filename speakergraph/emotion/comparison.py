@@ -11,10 +11,10 @@ import numpy as np
 from speakergraph import storage
 from speakergraph.corpus.corpus import Corpus
 from speakergraph.corpus.splits import PARTS
-from speakergraph.emotion import experiment
+from speakergraph.emotion import work_folder
 from speakergraph.emotion.comparators import COMPARATORS, comparator_decisions, lacks_frames
 from speakergraph.emotion.graphs import Utterances, split_corpus
-from speakergraph.emotion.inputs import Source, load_corpus
+from speakergraph.emotion.inputs import Source, labelled_corpus
 from speakergraph.emotion.projection import graph_sample, project_memory
 from speakergraph.emotion.recognizer import EmotionRecognizer
 from speakergraph.emotion.settings import MODELS, choose_settings, not_applicable
@@ -53,7 +53,7 @@ def check_request(
     if seeds < 1 or not models:
         raise InputError(f"A comparison needs a model and a seed, but got {len(models)} and {seeds}.")
     choose_settings("sagmn", preset, settings)
-    storage.refuse_other_contents(Path(out), KIND)
+    work_folder.check_usable(Path(out), KIND)
 
 
 def compare(
@@ -78,9 +78,7 @@ def compare(
         preset: As for :class:`EmotionRecognizer`; so are ``settings``.
     """
     check_request(out, models, seeds, preset, settings)
-    given = load_corpus(inputs)
-    if given.y is None:
-        raise InputError(f"{given.source} has no labels. Add an emotion column, or name yours with --labels.")
+    given = labelled_corpus(inputs)
     work = _Work(split_corpus(given), Path(out), preset, settings)
     reasons = {
         name: lacks_frames(given) if name in COMPARATORS else not_applicable(name, given)
@@ -90,7 +88,8 @@ def compare(
     if all(reasons.values()):
         raise InputError(f"{models[0]} cannot be trained on {given.source}: {reasons[models[0]]}.")
 
-    with experiment.claimed(work.folder, KIND, work.corpus, {"preset": preset, **work.shared_settings}):
+    identity = work_folder.identity_of(work.corpus, {"preset": preset, **work.shared_settings})
+    with work_folder.claimed(work.folder, KIND, identity):
         runs: dict[str, list[dict[str, Any]]] = {name: [] for name, reason in reasons.items() if not reason}
         for seed in range(seeds):
             for name in runs:
@@ -105,7 +104,7 @@ def compare(
             },
             "gain": work.gain(runs),
         }
-        experiment.write_json(work.folder / "results.json", results)
+        storage.write_json(work.folder / "results.json", results)
     memory = {name: runs[name][0]["memory"] for name in PAIR if name in runs and "memory" in runs[name][0]}
     return Comparison(
         results, {"graph": graph_sample(work.graph, list(work.utterances.ids)), "memory": memory}
@@ -134,8 +133,8 @@ class _Work:
         if not (folder / f"{run}.json").exists():
             logger.info("%s, seed %d", name, seed)
             outcome = self._comparator(name, seed) if name in COMPARATORS else self._network(name, seed, run)
-            storage.write_settings(folder, run, experiment.VERSION, {"seed": seed, **outcome})
-        return storage.read_settings(folder, run, experiment.VERSION)
+            storage.write_settings(folder, run, work_folder.VERSION, {"seed": seed, **outcome})
+        return storage.read_settings(folder, run, work_folder.VERSION)
 
     def description(self) -> dict[str, Any]:
         corpus = self.corpus

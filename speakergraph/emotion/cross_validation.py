@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from speakergraph.corpus.corpus import Corpus
-from speakergraph.corpus.tables import write_table
-from speakergraph.emotion import experiment
+from speakergraph.corpus.table_writing import write_table
+from speakergraph.emotion import work_folder
 from speakergraph.emotion.graphs import speaker_numbers, split_corpus
-from speakergraph.emotion.inputs import Source, load_corpus
+from speakergraph.emotion.inputs import Source, labelled_corpus
 from speakergraph.emotion.recognizer import EmotionRecognizer
 from speakergraph.emotion.settings import choose_settings, not_applicable
 from speakergraph.errors import InputError
 from speakergraph.metrics.emotion import emotion_metrics
-from speakergraph.storage import StrPath
+from speakergraph.storage import StrPath, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def cross_validate(
         model: As for :class:`EmotionRecognizer`; so are ``preset`` and ``settings``.
     """
     chosen = choose_settings(model, preset, settings)
-    corpus = load_corpus(inputs)
+    corpus = labelled_corpus(inputs)
     if reason := not_applicable(model, corpus):
         raise InputError(f"{model} cannot be trained on {corpus.source}: {reason}.")
     part_of = speaker_parts(corpus, parts)
@@ -71,7 +71,7 @@ def cross_validate(
     outcomes: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {"whole speaker": [], "alone": []}
     folder = None if out is None else Path(out)
     with (
-        experiment.claimed(folder, KIND, corpus, {**asdict(chosen), "parts": count})
+        work_folder.claimed(folder, KIND, work_folder.identity_of(corpus, {**asdict(chosen), "parts": count}))
         if folder
         else nullcontext()
     ):
@@ -80,7 +80,7 @@ def cross_validate(
             recognizer = EmotionRecognizer(model, preset, **settings).fit(
                 split, folder and folder / f"part-{part}"
             )
-            rows = np.flatnonzero(part_of == part)
+            rows = np.flatnonzero(split.table["split"] == "test")
             test = corpus.select(rows)
             tables.append(recognizer.predict(test).set_index(rows).assign(part=part))
             whole = tables[-1][[f"p_{emotion}" for emotion in corpus.emotions]].to_numpy()
@@ -103,16 +103,12 @@ def cross_validate(
         )
         if folder:
             write_table(result.predictions, folder / "predictions.csv")
-            experiment.write_json(folder / "scores.json", result.scores)
+            write_json(folder / "scores.json", result.scores)
     return result
 
 
 def speaker_parts(corpus: Corpus, parts: int) -> np.ndarray:
     """Return each row's part, from 1, or 0 if it is left out. Speakers are dealt out, largest first."""
-    if corpus.y is None:
-        raise InputError(
-            f"{corpus.source} has no labels. Add an emotion column, or name yours with --labels."
-        )
     kept = (corpus.table["split"] != "none").to_numpy()
     usable = kept & corpus.labelled & (corpus.lengths > 0)
     if unnamed := (usable & (corpus.table["speaker"] == "").to_numpy()).sum():

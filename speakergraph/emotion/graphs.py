@@ -1,6 +1,7 @@
 """From a corpus to its graph, whole or as the separate calls of a condition."""
 
 import copy
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -33,7 +34,10 @@ class Utterances:
     @classmethod
     def of(cls, corpus: Corpus) -> "Utterances":
         corpus = corpus.select(corpus.lengths > 0)
-        x = {name: torch.from_numpy(steps) for name, steps in corpus.features.items()}
+        with warnings.catch_warnings(
+            action="ignore", category=UserWarning
+        ):  # the maps are read-only, and only read
+            x = {name: torch.from_numpy(steps) for name, steps in corpus.features.items()}
         nodes = unconnected_graph(x, torch.from_numpy(corpus.start), torch.from_numpy(corpus.lengths))
         nodes.present = torch.from_numpy(np.stack([corpus.present[name] for name in x], axis=1))
         nodes.y = None if corpus.y is None else torch.from_numpy(corpus.y)

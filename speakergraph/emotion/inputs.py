@@ -6,22 +6,19 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 
 from speakergraph.audio.clip import Clip
-from speakergraph.audio.decoding import MEDIA_SUFFIXES
+from speakergraph.audio.files import is_media
+from speakergraph.corpus import sources
+from speakergraph.corpus.columns import Columns
 from speakergraph.corpus.corpus import Corpus, is_corpus
-from speakergraph.corpus.manifest import Manifest, manifest_from_table, read_manifest
-from speakergraph.corpus.recipes import read_recipe
-from speakergraph.corpus.recordings import manifest_of_recordings
-from speakergraph.corpus.tables import TABLE_SUFFIXES
 from speakergraph.errors import InputError
 from speakergraph.features.encoding import AudioEncoder, encode_clips
-from speakergraph.features.extraction import extract, make_text_encoder, voice_matrix
+from speakergraph.features.extraction import extract, voice_matrix
+from speakergraph.features.front_ends import make_text_encoder, same_features
 from speakergraph.storage import StrPath
 
-Source = Corpus | pd.DataFrame | StrPath | Sequence[StrPath]
-_SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers", ".parquet")
+Source = Corpus | sources.Source
 
 
 def load_corpus(
@@ -30,60 +27,67 @@ def load_corpus(
     audio_encoder: str | AudioEncoder | None = None,
     text_encoder: str | None = None,
     labels: StrPath | Sequence[str] | None = None,
+    column: Columns | None = None,
     folds: StrPath | None = None,
     speakers: StrPath | None = None,
     front_end: Mapping[str, Any] | None = None,
     voice_encoder: AudioEncoder | None = None,
+    device: str | None = None,
+    mark_faults: bool = False,
     out: StrPath | None = None,
 ) -> Corpus:
     """Read ``inputs``, and extract whatever features are not in the cache yet.
 
     Args:
-        inputs: One manifest (a file, a folder that holds ``manifest.csv``, or a DataFrame whose paths start
-            from the current folder), prepared corpus, CMU-MOSEI file or folder, or known corpus's folder.
-            Or any number of audio and video files and folders of them; long recordings are cut at pauses.
+        inputs: A prepared corpus, a CMU-MOSEI file or folder, or whatever
+            :func:`~speakergraph.corpus.sources.read_source` takes. Long recordings are cut up.
         audio_encoder: ``logmel``, a model's hub name or folder, or an encoder.
         text_encoder: A model's hub name or folder.
         labels: A manifest's label columns, or the label file for a CMU-MOSEI pickle.
+        column: The headers of a manifest's columns, as in ``{"path": "take", "ignore": ["end_of_day"]}``.
         folds: CMU-MOSEI's standard folds, if the input lacks them.
         speakers: Who speaks in CMU-MOSEI's videos.
         front_end: A run's settings. Only its modalities are read, and exactly as they were in training.
         voice_encoder: Embeds the voice of each clip. By default, the shipped one.
+        device: Where pretrained models run. By default a GPU if there is one.
+        mark_faults: Give a row whose file cannot be read a note, rather than refuse the whole input.
         out: A new folder to store the corpus in. Without it the features last as long as the corpus does.
     """
-    paths = [] if isinstance(inputs, Corpus | pd.DataFrame) else _paths(inputs)
-    if paths and is_corpus(paths[0]):
-        inputs = Corpus.open(paths[0])
-    elif paths and _is_mosei(paths[0]):
+    paths = sources.named_paths(inputs)
+    if ready := next((path for path in paths if is_corpus(path) or _is_mosei(path)), None):
+        if len(paths) > 1:
+            raise InputError(
+                f"{ready} must be the only input. Only recordings can be given several at a time."
+            )
+        inputs = Corpus.open(ready) if is_corpus(ready) else inputs
+    if ready and not isinstance(inputs, Corpus):
         from speakergraph.corpus.mosei import read_mosei
 
         if audio_encoder:
-            raise InputError(f"{paths[0]} holds ready-made features and no audio. Leave out --audio-encoder.")
+            raise InputError(f"{ready} holds ready-made features and no audio. Leave out `audio_encoder`.")
         return read_mosei(
-            paths[0],
+            ready,
             out,
             labels=cast(StrPath | None, labels),
             folds=folds,
             speakers=speakers,
             front_end=None if front_end is None else dict(front_end),
-            text_encoder=lambda: make_text_encoder(text_encoder, (front_end or {}).get("text")),
+            text_encoder=lambda: make_text_encoder(text_encoder, (front_end or {}).get("text"), device),
             prefer_words=text_encoder is not None,
             voice_encoder=lambda: _ClipVoices(voice_encoder or _shipped_voice_encoder()),
         )
     if folds or speakers:
         raise InputError(
-            "--folds and --speakers are for CMU-MOSEI's own files. A manifest has split and speaker columns."
+            "`folds` and `speakers` are for CMU-MOSEI's own files. A manifest has split and speaker columns."
         )
     if isinstance(inputs, Corpus):
-        _check_prepared(inputs, front_end, {"audio": audio_encoder, "text": text_encoder}, labels)
+        _check_prepared(inputs, front_end, {"audio": audio_encoder, "text": text_encoder}, labels or column)
         if out is not None:
             inputs.save(out)
         return inputs
-    columns = os.fspath(labels) if isinstance(labels, os.PathLike) else labels
-    if isinstance(inputs, pd.DataFrame):
-        manifest = manifest_from_table(inputs, Path(), "the table", columns)
-    else:
-        manifest = _manifest(paths, columns)
+    manifest = sources.read_source(
+        inputs, os.fspath(labels) if isinstance(labels, os.PathLike) else labels, column, cut=True
+    )
     hears = any(manifest.clips) and (front_end is None or "audio" in front_end)
     return extract(
         manifest,
@@ -92,19 +96,18 @@ def load_corpus(
         text_encoder=text_encoder,
         voice_encoder=(voice_encoder or _shipped_voice_encoder()) if hears else None,
         front_end=front_end,
+        device=device,
+        mark_faults=mark_faults,
     )
 
 
-def _paths(inputs: StrPath | Sequence[StrPath]) -> list[Path]:
-    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]
-    if not paths:
-        raise InputError("No input was given. Name a manifest, a corpus or some recordings.")
-    for path in paths if len(paths) > 1 else ():
-        if _is_table(path) or is_corpus(path) or _is_mosei(path):
-            raise InputError(
-                f"{path} must be the only input. Only recordings can be given several at a time."
-            )
-    return paths
+def labelled_corpus(inputs: Source, **options: Any) -> Corpus:
+    """Like :func:`load_corpus`, for work that needs labels."""
+    if (corpus := load_corpus(inputs, **options)).y is None:
+        raise InputError(
+            f"{corpus.source} has no labels. Add an emotion column, or name yours with `labels`."
+        )
+    return corpus
 
 
 def _shipped_voice_encoder() -> AudioEncoder:
@@ -123,34 +126,16 @@ class _ClipVoices:
         voices = {row: sound[0] for row, sound in enumerate(encode_clips(clips, [self.encoder])) if sound}
         matrix = voice_matrix(voices, len(clips))
         if matrix is None:
-            raise InputError("All the audio that --speakers gives is silent. Give the videos' own audio.")
+            raise InputError("All the audio that `speakers` gives is silent. Give the videos' own audio.")
         return matrix
 
 
-def _is_table(path: Path) -> bool:
-    return path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
-
-
 def _is_mosei(path: Path) -> bool:
-    if path.suffix.lower() in MEDIA_SUFFIXES or (path / "manifest.csv").is_file():
+    if is_media(path) or (path / "manifest.csv").is_file():
         return False  # without the wait for the readers to load
     from speakergraph.corpus.mosei import is_mosei
 
     return is_mosei(path)
-
-
-def _manifest(paths: list[Path], labels: str | Sequence[str] | None) -> Manifest:
-    first = paths[0]
-    if first.suffix.lower() in _SPREADSHEETS:
-        raise InputError(f'{first} is not a text table. Save it as "CSV UTF-8", and give that file.')
-    if _is_table(first):
-        return read_manifest(first, labels)
-    if len(paths) == 1 and first.is_dir():
-        if (first / "manifest.csv").is_file():
-            return read_manifest(first / "manifest.csv", labels)
-        if (recipe := read_recipe(first)) is not None:
-            return manifest_from_table(recipe, first, str(first), labels)
-    return manifest_of_recordings(paths)
 
 
 def _check_prepared(
@@ -159,7 +144,7 @@ def _check_prepared(
     """A prepared corpus's features and labels are fixed, so refuse whatever asks for others."""
     again = "Give the original input, or prepare it again."
     if labels:
-        raise InputError(f"{corpus.source} is already prepared, so --labels cannot change it. {again}")
+        raise InputError(f"{corpus.source} is already prepared, so its labels and columns are fixed. {again}")
     for modality, name in chosen.items():
         used = corpus.front_end.get(modality, {}).get("name")
         if isinstance(name, str) and used not in (None, name, str(Path(name).resolve())):
@@ -169,7 +154,7 @@ def _check_prepared(
     if front_end is None:
         return
     for part in set(front_end) & set(corpus.front_end) - {"voice"}:
-        if _identity(front_end[part]) != _identity(corpus.front_end[part]):
+        if not same_features(part, front_end[part], corpus.front_end[part]):
             raise InputError(
                 f"{corpus.source} has other {part} features than the run was trained on: "
                 f"{str(corpus.front_end[part])[:300]} against {str(front_end[part])[:300]}. {again}"
@@ -179,9 +164,3 @@ def _check_prepared(
             f"{corpus.source} has {' and '.join(corpus.front_end)} features, but the run was trained on "
             f"{' and '.join(front_end)} features. {again}"
         )
-
-
-def _identity(settings: Any) -> Any:
-    """A model is known by its revision, wherever it was kept."""
-    is_model = isinstance(settings, Mapping) and "revision" in settings
-    return {**settings, "name": None, "width": None} if is_model else settings

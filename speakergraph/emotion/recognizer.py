@@ -1,8 +1,8 @@
 """Train, apply, store and load an emotion recogniser."""
 
-import json
 import logging
 import shutil
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,16 +13,17 @@ import torch
 
 from speakergraph import storage
 from speakergraph.corpus.corpus import Corpus
+from speakergraph.corpus.identity import sketches
 from speakergraph.devices import choose_device, is_first_process
-from speakergraph.emotion import run_folder
+from speakergraph.emotion import work_folder
 from speakergraph.emotion.calibration import calibrate
 from speakergraph.emotion.conditions import evaluation_graphs
 from speakergraph.emotion.graphs import Utterances, split_corpus
-from speakergraph.emotion.inputs import Source, load_corpus
+from speakergraph.emotion.inputs import Source, labelled_corpus, load_corpus
 from speakergraph.emotion.neighbours import neighbour_table
 from speakergraph.emotion.network import Network, Reading
 from speakergraph.emotion.processes import launch
-from speakergraph.emotion.scoring import relabelled, scored_rows
+from speakergraph.emotion.scoring import LEARNT_PARTS, parts_learnt, relabelled, scored_rows
 from speakergraph.emotion.settings import Settings, choose_settings, not_applicable
 from speakergraph.errors import InputError
 from speakergraph.metrics.emotion import emotion_metrics
@@ -33,7 +34,13 @@ from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
 logger = logging.getLogger(__name__)
 
 SHIPPED_RUN = Path(__file__).with_name("shipped")
-WEIGHTS, VOICE = "weights.safetensors", "voice"
+KIND = "run"
+WEIGHTS, SPLIT, CHECKPOINT, VOICE = (
+    "weights.safetensors",
+    "split.safetensors",
+    "checkpoint.safetensors",
+    "voice",
+)
 
 
 class EmotionRecognizer:
@@ -60,6 +67,7 @@ class EmotionRecognizer:
         self.voice_encoder_: VoiceEncoder | None = None
         self._network: Network | None = None
         self._record: dict[str, Any] = {}
+        self._learnt: dict[str, np.ndarray] = {}
         self._distributed = False
 
     @property
@@ -86,38 +94,45 @@ class EmotionRecognizer:
                 again for each.
             nodes: The number of machines.
         """
-        from speakergraph.emotion.training import Training
-
-        given = load_corpus(inputs)
-        if given.y is None:
-            raise InputError(
-                f"{given.source} has no labels. Add an emotion column, or name yours with --labels."
-            )
+        given = labelled_corpus(inputs, device=str(self.device))
         if reason := not_applicable(self.settings.model, given):
             raise InputError(f"{self.settings.model} cannot be trained on {given.source}: {reason}.")
         corpus = split_corpus(given)
-        train, valid = (_labelled_part(corpus, part) for part in ("train", "valid"))
+        learnt = corpus.select(corpus.table["split"].isin(LEARNT_PARTS).to_numpy())
+        identity, folder = (
+            work_folder.identity_of(learnt, asdict(self.settings)),
+            None if out is None else Path(out),
+        )
+        owned = folder if devices * nodes == 1 or is_first_process() else None
+        with work_folder.claimed(owned, KIND, identity) if owned else nullcontext():
+            if folder and (folder / f"{KIND}.json").exists():
+                logger.info("%s already holds this run.", folder)
+                self._read(folder)
+            else:
+                self._train(learnt, folder, devices, nodes)
+                self._record["identity"] = identity
+                if owned:
+                    self._write(owned)
+            if owned:
+                (owned / CHECKPOINT).unlink(missing_ok=True)
+        return self
+
+    def _train(self, corpus: Corpus, folder: Path | None, devices: int, nodes: int) -> None:
+        from speakergraph.emotion.training import Training
+
+        assert corpus.y is not None
+        train, valid = (_labelled_part(corpus, part) for part in LEARNT_PARTS)
         learnt_from = Utterances.of(train), Utterances.of(valid)
-        identity = {
-            "settings": json.loads(json.dumps(asdict(self.settings))),
-            "labels": [corpus.emotions, run_folder.rows_digest(train), run_folder.rows_digest(valid)],
-            "features": [f"{float(part.nodes.fingerprint.abs().sum()):.4g}" for part in learnt_from],
-        }
-        folder = None if out is None else Path(out)
-        if folder and run_folder.claim(folder, identity):
-            logger.info("%s already holds this run.", folder)
-            run_folder.tidy(folder)
-            return self._read(folder)
         with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(self.settings.seed)
-            network = Network(self.settings, corpus.widths, len(corpus.emotions), given.y.ndim == 2)
+            network = Network(self.settings, corpus.widths, len(corpus.emotions), corpus.y.ndim == 2)
             train_graph, valid_graph = (part.graph(self.settings) for part in learnt_from)
             network.standardize.fit(train_graph)
             for member in network.models:
                 if isinstance(member, PAMFN):
                     member.fit_background(train_graph)
             training = Training(
-                network, self.settings, train_graph, valid_graph, folder and folder / run_folder.CHECKPOINT
+                network, self.settings, train_graph, valid_graph, folder and folder / CHECKPOINT
             )
             history = training.run(self.device, devices, nodes)
         calibrate(network, train_graph, learnt_from[1], self.settings)
@@ -126,19 +141,14 @@ class EmotionRecognizer:
             VoiceEncoder.shipped() if corpus.voice is not None and any(corpus.clips()) else None
         )
         self._record = {
-            "identity": identity,
             "emotions": corpus.emotions,
             "multi_label": network.multi_label,
             "widths": list(corpus.widths.items()),
             "front_end": corpus.front_end,
             "history": history,
-            "corpus": run_folder.rows_digest(given),
             "speakers": sorted({*train.table["speaker"], *valid.table["speaker"]} - {""}),
         }
-        if folder and is_first_process():
-            self._write(folder)
-            run_folder.tidy(folder)
-        return self
+        self._learnt = {"train": sketches(train), "valid": sketches(valid)}
 
     def distribute(self, devices: int, nodes: int = 1) -> None:
         """Share later predictions among processes, started as in :meth:`fit`. All get the result."""
@@ -149,7 +159,11 @@ class EmotionRecognizer:
         """Read ``inputs`` with this recogniser's front end. ``options`` go to :func:`load_corpus`."""
         widths = self.network_.standardize.widths
         corpus = load_corpus(
-            inputs, front_end=self._record["front_end"], voice_encoder=self.voice_encoder_, **options
+            inputs,
+            front_end=self._record["front_end"],
+            voice_encoder=self.voice_encoder_,
+            device=str(self.device),
+            **options,
         )
         shared = {name: width for name, width in corpus.widths.items() if name in widths}
         if not shared or any(widths[name] != width for name, width in shared.items()):
@@ -193,9 +207,10 @@ class EmotionRecognizer:
         """Return one row for each input row, in order.
 
         The columns are those that identify it, then ``prediction`` (multi-label: 0 or 1 under each emotion),
-        ``p_<emotion>``, and ``note`` if any row lacks something.
+        ``p_<emotion>``, and ``note`` if any row lacks something. A file that cannot be read costs only its
+        own rows.
         """
-        corpus = self.corpus(inputs)
+        corpus = self.corpus(inputs, mark_faults=True)
         probabilities = self.probabilities(corpus, alone)
         decided = self.decide(probabilities)
         if self.network_.multi_label:
@@ -220,16 +235,15 @@ class EmotionRecognizer:
         return _for_every_row(corpus, self._reading(corpus, alone=False).memory.cpu().numpy())
 
     def evaluate(self, inputs: Source, split: str = "test") -> dict[str, Any]:
-        """Score one part of a labelled corpus, or ``"all"`` of it, by itself.
+        """Score one part of a labelled corpus, or ``"all"`` of it, less any rows that were trained on.
 
         Returns:
             What :func:`speakergraph.metrics.emotion.emotion_metrics` gives with every row predicted at once,
-            and under ``conditions`` the same for each kind of company that applies.
+            and under ``conditions`` the same for each condition that applies.
         """
         corpus = self.corpus(inputs)
-        if run_folder.rows_digest(corpus) == self._record["corpus"]:
-            corpus = split_corpus(corpus)
-        corpus = scored_rows(corpus, split, self._record["speakers"])
+        learnt = parts_learnt(corpus, self._learnt, self._record)
+        corpus = scored_rows(corpus, split, learnt, self._record["speakers"])
         corpus = relabelled(corpus, self.emotions_, self.network_.multi_label)
         assert corpus.y is not None
         utterances = Utterances.of(corpus)
@@ -258,28 +272,38 @@ class EmotionRecognizer:
 
     def _write(self, folder: Path) -> None:
         weights = {name: value.cpu().numpy() for name, value in self.network_.state_dict().items()}
-        storage.save_tensors(folder / WEIGHTS, weights)
+        files = {WEIGHTS: weights, SPLIT: self._learnt}
+        for name, arrays in files.items():
+            storage.save_tensors(folder / name, arrays)
         if self.voice_encoder_ is not None:
             shutil.rmtree(folder / VOICE, ignore_errors=True)
             self.voice_encoder_.save(folder / VOICE)
         # Written last: a folder without it is not yet a run.
         record = {**self._record, "has_voice": self.voice_encoder_ is not None}
-        storage.write_settings(folder, run_folder.FINISHED, run_folder.VERSION, record)
+        record["checksums"] = {name: storage.tensors_checksum(arrays) for name, arrays in files.items()}
+        storage.write_settings(folder, KIND, work_folder.VERSION, record)
 
     def _read(self, folder: Path) -> Self:
-        record = run_folder.read(folder)
+        if (folder / f"{work_folder.UNFINISHED}.json").exists() and not (folder / f"{KIND}.json").exists():
+            raise InputError(f"{folder} is still unfinished. Run the same train command again to resume it.")
+        record = storage.read_settings(folder, KIND, work_folder.VERSION)
+        checksums = record.get("checksums", {})  # format 1 has none, and no split
+        files = {name: storage.load_tensors(folder / name) for name in {WEIGHTS, *checksums}}
+        if foreign := [
+            name for name in checksums if storage.tensors_checksum(files[name]) != checksums[name]
+        ]:
+            raise storage.damaged(folder, f"{foreign[0]} belongs to another run")
         self.settings = Settings(**record["identity"]["settings"])
         with torch.random.fork_rng(devices=[]):
             network = Network(
                 self.settings, dict(record["widths"]), len(record["emotions"]), record["multi_label"]
             )
-        weights = storage.load_tensors(folder / WEIGHTS)
         try:
-            network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+            network.load_state_dict({name: torch.tensor(value) for name, value in files[WEIGHTS].items()})
         except RuntimeError as error:
             raise storage.damaged(folder, f"{WEIGHTS} belongs to another run") from error
         self.voice_encoder_ = VoiceEncoder.load(folder / VOICE) if record["has_voice"] else None
-        self._network, self._record = network.to(self.device), record
+        self._network, self._record, self._learnt = network.to(self.device), record, files.get(SPLIT, {})
         return self
 
 

@@ -1,32 +1,99 @@
 """Which rows of a corpus a run is scored on, and their labels in the run's terms."""
 
+import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from speakergraph.corpus.corpus import Corpus
-from speakergraph.corpus.splits import PARTS
+from speakergraph.corpus.identity import found_among, recorded_modality, sketches
+from speakergraph.corpus.splits import PARTS, fewest_rows
+from speakergraph.emotion.graphs import split_corpus
 from speakergraph.errors import InputError, some
 
 logger = logging.getLogger(__name__)
 
+LEARNT_PARTS = ("train", "valid")
 
-def scored_rows(corpus: Corpus, split: str, seen_speakers: Sequence[str]) -> Corpus:
-    """Select one part. A corpus with no parts at all is a test set."""
+
+class TooFewRowsError(InputError):
+    """A part is too small to be scored."""
+
+
+def parts_learnt(corpus: Corpus, learnt: Mapping[str, np.ndarray], record: Mapping[str, Any]) -> np.ndarray:
+    """For each row, ``train`` or ``valid`` if the run had it there, and else an empty string.
+
+    Args:
+        corpus: The rows.
+        learnt: The sketches of the run's rows in each part. A run of format 1 has none.
+        record: The run's settings.
+    """
+    is_namesake = corpus.table["speaker"].isin(record["speakers"]).to_numpy()
+    if "corpus" in record:  # format 1 kept a digest of its input, and its speakers' names
+        if _rows_digest(corpus) == record["corpus"]:
+            return (
+                split_corpus(corpus)
+                .table["split"]
+                .where(lambda parts: parts.isin(LEARNT_PARTS), "")
+                .to_numpy()
+            )
+        is_same_corpus = 2 * corpus.table["speaker"][is_namesake].nunique() > len(record["speakers"])
+        return np.where(
+            is_namesake & is_same_corpus,
+            corpus.table["split"].where(lambda part: part == "valid", "train"),
+            "",
+        )
+    rows = sketches(corpus)
+    parts = np.select([found_among(rows, learnt[part]) for part in LEARNT_PARTS], LEARNT_PARTS, "")
+    if not recorded_modality(corpus) and (parts != "").mean() < 0.5:  # a stranger may say the same words
+        parts[~is_namesake & (corpus.table["speaker"] != "").to_numpy()] = ""
+    return parts
+
+
+def scored_rows(corpus: Corpus, split: str, learnt: np.ndarray, seen_speakers: Sequence[str]) -> Corpus:
+    """Select one part, without the rows that the run has ``learnt`` from.
+
+    A row with no given part follows its speaker, and is a test row if the run never met them.
+    """
     if split not in (*PARTS, "all"):
         raise InputError(f"There is no split '{split}'. Choose one of {', '.join(PARTS)} or all.")
-    parts = corpus.table["split"]
-    everything = split == "all" or (split == "test" and not parts.isin(PARTS).any())
-    chosen = corpus.select((parts != "none" if everything else parts == split).to_numpy())
-    if not len(chosen):
-        raise InputError(f"{corpus.source} has no {split} rows. Choose another split, or all.")
-    if split in ("test", "all") and (seen := sorted(set(chosen.table["speaker"]) & set(seen_speakers))):
+    given, speakers = corpus.table["split"], corpus.table["speaker"]
+    own = pd.Series(learnt, dtype=str).mask(learnt == "")
+    met = own.fillna(own.groupby(speakers.mask(speakers == "")).transform("min"))
+    # Where no test part is given, the run drew one from among the rows that are open to training.
+    is_drawn = not given.eq("test").any() and (own.notna().any() or not given.isin(PARTS).any())
+    is_open = (given == "") | ((given == "train") & bool(own.notna().any()))
+    parts = own.fillna(given.mask(is_open, met.fillna("test" if is_drawn else "train"))).mask(
+        given == "none", "none"
+    )
+    asked = parts != "none" if split == "all" else (parts == split) | (given == split)
+    chosen = asked & ~own.eq("train") if split == "all" else parts == split
+    if split == "train":
+        logger.warning("These are the rows that the run was trained on, so the score says nothing of others.")
+    elif left_out := int((asked & ~chosen).sum()):
+        logger.warning("%s rows are not scored, as the run learnt from them.", f"{left_out:,}")
+    if not chosen.any():
+        cause = "that the run did not learn from" if (learnt != "").any() else "at all"
+        raise InputError(
+            f"{corpus.source} has no {split} rows {cause}. Choose another split, or other recordings."
+        )
+    if split == "test" and (seen := sorted(set(speakers[chosen]) & set(seen_speakers))):
         logger.warning(
             "The run learnt from speakers named %s; if they are the same, the score flatters it.", some(seen)
         )
-    return chosen
+    return corpus.select(chosen.to_numpy())
+
+
+def _rows_digest(corpus: Corpus) -> str:
+    labels = np.zeros((len(corpus), 0)) if corpus.y is None else corpus.y.reshape(len(corpus), -1)
+    rows = pd.DataFrame(labels).assign(speaker=corpus.table["speaker"].to_numpy(object), steps=corpus.lengths)
+    return hashlib.sha256(
+        np.sort(pd.util.hash_pandas_object(rows, index=False).to_numpy()).tobytes()
+    ).hexdigest()
 
 
 def relabelled(corpus: Corpus, emotions: Sequence[str], multi_label: bool) -> Corpus:
@@ -46,8 +113,14 @@ def relabelled(corpus: Corpus, emotions: Sequence[str], multi_label: bool) -> Co
             corpus.y
         ]
     corpus = replace(corpus, y=y, emotions=list(emotions))
-    if not (corpus.labelled & (corpus.lengths > 0)).any():
+    if not (count := int((corpus.labelled & (corpus.lengths > 0)).sum())):
         raise InputError(
             f"No scored row of {corpus.source} has both an input and one of the labels {some(emotions, 12)}."
+        )
+    if count < fewest_rows(corpus):
+        raise TooFewRowsError(
+            f"{corpus.source} has {count} rows to score, "
+            f"and a score on under {fewest_rows(corpus)} means nothing. "
+            "Add rows, or use predict."
         )
     return corpus

@@ -69,7 +69,8 @@ def emotion_metrics(
     Returns:
         A dict ready for JSON. ``uar``, ``accuracy``, ``weighted_f1``, ``f1`` (of the present class, averaged
         over emotions) and ``ece`` (None without probabilities) are the totals. ``per_emotion`` maps each name
-        to its first four, one against the rest, with ``recall``, ``precision`` and ``support``. ``confusion``
+        to its first four, one against the rest, with ``recall``, ``precision`` and ``support``; an emotion
+        that no row shows has None for each, and counts in no total. ``confusion``
         has true classes in rows: ``[C, C]``, or ``[C, 2, 2]`` (absent, present) for multi-label. ``majority``
         holds the commonest answer's scores. ``count`` rows were scored, and ``left_out`` had no label or no
         prediction.
@@ -179,7 +180,13 @@ def _outcomes(y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def _mean_recall(hits: np.ndarray, support: np.ndarray) -> np.ndarray:
-    """Average ``[..., tasks, classes]`` counts over the classes that occur, then over the tasks that do."""
+    """Average ``[..., tasks, classes]`` counts over the classes that occur, then over the tasks.
+
+    A task whose last class, present, never occurs is left out, unless all are like that.
+    """
+    is_shown = support[..., -1:] > 0
+    is_counted = is_shown | ~is_shown.any(axis=-2, keepdims=True)
+    hits, support = hits * is_counted, support * is_counted
     classes = (support > 0).sum(axis=-1)
     per_task = _ratio(_ratio(hits, support).sum(axis=-1), classes)
     with np.errstate(invalid="ignore"):
@@ -214,7 +221,8 @@ def _scores(confusion: np.ndarray, emotions: Sequence[str]) -> dict[str, Any]:
     if confusion.ndim == 2:
         totals = _table_scores(confusion)
     else:
-        labelled = [scores for scores, table in zip(per_emotion.values(), tables, strict=True) if table.any()]
+        labelled = [scores for scores in per_emotion.values() if scores["support"]]
+        labelled = labelled or [_table_scores(table) for table in tables if table.any()]
         totals = {
             metric: float(np.mean([scores[metric] for scores in labelled]))
             for metric in ("uar", "accuracy", "weighted_f1", "f1")
@@ -236,12 +244,14 @@ def _table_scores(confusion: np.ndarray) -> dict[str, float]:
         "uar": float(_ratio(_ratio(hit, true).sum(), (true > 0).sum())),
         "accuracy": float(_ratio(hit.sum(), true.sum())),
         "weighted_f1": float(_ratio(f1 @ true, true.sum())),
-        "f1": float(_ratio(f1.sum(), (true + said > 0).sum())),
+        "f1": float(_ratio(f1.sum(), (true > 0).sum())),
     }
 
 
-def _binary_scores(table: np.ndarray) -> dict[str, float]:
+def _binary_scores(table: np.ndarray) -> dict[str, Any]:
     hit, true, said = table[1, 1], table[1].sum(), table[:, 1].sum()
+    if not true:
+        return dict.fromkeys(["uar", "accuracy", "weighted_f1", "f1", "recall", "precision"]) | {"support": 0}
     return {
         **_table_scores(table),
         "f1": float(_ratio(2 * hit, true + said)),

@@ -58,8 +58,8 @@ def print_metrics(result: Mapping[str, Any]) -> None:
         )
 
 
-def _percentages(scores: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, float]:
-    return {name: 100.0 * scores[key] for key, name in names.items()}
+def _percentages(scores: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, float | None]:
+    return {name: None if scores[key] is None else 100.0 * scores[key] for key, name in names.items()}
 
 
 def _calibration(ece: float | None) -> str | None:

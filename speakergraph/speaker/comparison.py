@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from speakergraph.audio.degradation import TEST_CHANNELS
+from speakergraph.corpus.sources import Source
 from speakergraph.errors import InputError
 from speakergraph.features.pretrained import DEFAULT_AUDIO_MODEL
 from speakergraph.metrics.verification import (
@@ -21,7 +22,7 @@ from speakergraph.metrics.verification import (
 from speakergraph.speaker.calibration import Calibration
 from speakergraph.speaker.development import NEUTRAL
 from speakergraph.speaker.front_end import FrontEnd
-from speakergraph.speaker.listing import Source, read_listing
+from speakergraph.speaker.listing import read_listing
 from speakergraph.speaker.panel import Panel
 from speakergraph.speaker.scoring import enrol_listing, score_listing
 from speakergraph.speaker.settings import PAPER_METHODS, PRESETS

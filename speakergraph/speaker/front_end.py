@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
-from speakergraph.audio.clip import SAMPLE_RATE, Clip
-from speakergraph.audio.decoding import check_span, decode, duration
+from speakergraph.audio.checks import check_span, duration
+from speakergraph.audio.clip import Audio, Clip, as_clips
+from speakergraph.audio.decoding import decode
 from speakergraph.audio.degradation import through_channel
 from speakergraph.audio.speech import LEAST_SPEECH_SECONDS, has_speech, speech_only
 from speakergraph.errors import InputError, refuse
@@ -17,10 +17,8 @@ from speakergraph.features.encoding import AudioEncoder, encode_clips
 from speakergraph.features.mfcc import MFCC
 from speakergraph.progress import tracked
 from speakergraph.speaker.settings import EMBEDDING
-from speakergraph.storage import StrPath
 from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
 
-Audio = StrPath | Clip | np.ndarray
 Features = dict[str, np.ndarray]
 TOO_LITTLE_SPEECH = f"under {LEAST_SPEECH_SECONDS} s of speech"
 
@@ -59,7 +57,7 @@ class FrontEnd:
 
     def hear(self, audio: Sequence[Audio]) -> list[Features | None]:
         """The features of a few clips. Nothing goes in the cache, so a removed speaker leaves no trace."""
-        return [self.features([samples])[0] for samples in decoded(audio)]
+        return [self.features([samples])[0] for samples in decoded(as_clips(audio))]
 
     def hear_corpus(self, clips: Sequence[Clip]) -> Iterator[Features | None]:
         """The features of many clips, by way of the cache. All files are checked before this returns."""
@@ -84,29 +82,18 @@ class FrontEnd:
         ]
 
 
-def decoded(audio: Sequence[Audio]) -> Iterator[np.ndarray]:
+def decoded(clips: Sequence[Clip]) -> Iterator[np.ndarray]:
     """Yield each clip's samples. Faults are raised together, and at the start if they show by then."""
-    items = [item if isinstance(item, np.ndarray | Clip) else Clip(Path(item)) for item in audio]
     faults = []
-    for item in items:
+    for clip in clips:
         try:
-            _check(item)
+            check_span(clip, duration(clip))
         except InputError as error:
             faults.append(str(error))
     refuse(faults)
-    for item in tracked(items, "Listening") if len(items) > 1 else items:
+    for clip in tracked(clips, "Listening") if len(clips) > 1 else clips:
         try:
-            yield decode(item) if isinstance(item, Clip) else item.astype(np.float32)
+            yield decode(clip)
         except InputError as error:
             faults.append(str(error))
     refuse(faults)
-
-
-def _check(audio: Clip | np.ndarray) -> None:
-    if isinstance(audio, Clip):
-        check_span(audio, duration(audio))
-    elif audio.ndim != 1 or audio.dtype.kind != "f" or not np.isfinite(audio).all():
-        raise InputError(
-            f"Samples must be finite mono floats at {SAMPLE_RATE} Hz, not {audio.dtype} of shape "
-            f"{audio.shape}. Convert them, or give the file."
-        )

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from speakergraph.audio.clip import Audio
+from speakergraph.corpus.sources import Source
 from speakergraph.errors import InputError, some
 from speakergraph.speaker.calibration import Calibration
-from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, Audio, Features, FrontEnd
-from speakergraph.speaker.listing import Source, read_listing
+from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, Features, FrontEnd
+from speakergraph.speaker.listing import read_listing
 from speakergraph.speaker.panel import PROBES_AT_ONCE, Enrolment, Panel
 
 logger = logging.getLogger(__name__)
@@ -23,9 +25,7 @@ UNFAMILIAR = "enrolled on recordings unlike the training ones"
 
 def usable_clips(speaker: object, audio: Sequence[Audio], heard: Sequence[Features | None]) -> list[Features]:
     """The features of a speaker's clips that hold speech. The others are named."""
-    names = [
-        f"clip {place}" if isinstance(clip, np.ndarray) else str(clip) for place, clip in enumerate(audio, 1)
-    ]
+    names = list(map(str, audio))
     silent = [name for name, features in zip(names, heard, strict=True) if features is None]
     if len(silent) == len(audio):
         cause = f"there is {TOO_LITTLE_SPEECH} in {', '.join(silent[:3])}" if silent else "no clip was given"

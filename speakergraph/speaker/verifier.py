@@ -12,13 +12,15 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
+from speakergraph.audio.clip import Audio, as_clips
+from speakergraph.corpus.sources import Source
 from speakergraph.errors import InputError, some
 from speakergraph.features.extraction import voice_matrix
 from speakergraph.features.pretrained import DEFAULT_AUDIO_MODEL
 from speakergraph.speaker.calibration import Calibration
 from speakergraph.speaker.enrolments import EnrolmentStore, speaker_name
-from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, Audio, Features, FrontEnd
-from speakergraph.speaker.listing import Source, read_listing
+from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, Features, FrontEnd
+from speakergraph.speaker.listing import read_listing
 from speakergraph.speaker.panel import Enrolment, Panel
 from speakergraph.speaker.scoring import REFUSED, score_tables, unfamiliar_message, usable_clips
 from speakergraph.speaker.settings import (
@@ -83,7 +85,8 @@ class Decision:
 class SpeakerVerifier:
     """Tells whether a clip is an enrolled speaker's, whatever their mood.
 
-    Audio is a file, a :class:`Clip`, or mono float samples at 16 kHz. A table is a manifest or a DataFrame.
+    Audio is a file, a :class:`Clip`, ``(samples, rate)``, or an array at 16 kHz. A table is a manifest or a
+    DataFrame.
 
     Args:
         method: ``combined``, one of the paper's ``gmm-ubm``, ``svm``, ``svm-eap`` and ``fusion``,
@@ -224,7 +227,7 @@ class SpeakerVerifier:
 
     def enroll(self, speaker: str, audio: Audio | Sequence[Audio]) -> dict[str, int]:
         """Add clips to a speaker, who may be new, and return their number of clips. None is added twice."""
-        return self._enroll({speaker_name(speaker): _as_list(audio)})
+        return self._enroll({speaker_name(speaker): as_clips(audio)})
 
     def enroll_table(self, table: Source) -> dict[str, int]:
         """Enrol every speaker of a table with the columns ``speaker`` and ``path``."""
@@ -320,15 +323,11 @@ class SpeakerVerifier:
         """
         if (opened := open_encoder(encoder)) is None:
             raise InputError("Embedding needs an encoder. Name a model, or shipped.")
-        heard = FrontEnd({}, opened).hear(_as_list(audio))
+        heard = FrontEnd({}, opened).hear(as_clips(audio))
         vectors = {row: features[EMBEDDING].ravel() for row, features in enumerate(heard) if features}
         if (matrix := voice_matrix(vectors, len(heard))) is None:
             raise InputError(f"Every clip has {TOO_LITTLE_SPEECH}. Give recordings of speech.")
         return functional.normalize(torch.from_numpy(matrix)).numpy()
-
-
-def _as_list(audio: Audio | Sequence[Audio]) -> list[Audio]:
-    return list(audio) if isinstance(audio, Sequence | pd.Series) and not isinstance(audio, str) else [audio]
 
 
 def _digest(features: Features) -> int:

@@ -119,7 +119,7 @@ def open_encoder(choice: EncoderChoice, revision: str | None = None) -> AudioEnc
         return None if choice == NO_ENCODER else VoiceEncoder.shipped()
     if (Path(choice) / f"{VOICE_KIND}.json").is_file():
         return VoiceEncoder.load(choice)
-    checkpoint = find_checkpoint(str(choice), revision, "train with --encoder none, which needs no download")
+    checkpoint = find_checkpoint(str(choice), revision, "train with `encoder` none, which needs no download")
     is_speaker_model = any(
         name.endswith("ForXVector") for name in checkpoint.config.get("architectures") or []
     )

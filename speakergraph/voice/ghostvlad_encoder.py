@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from speakergraph.audio.clip import SAMPLE_RATE
-from speakergraph.audio.decoding import is_silent
+from speakergraph.audio.level import is_silent
 from speakergraph.audio.speech import speech_only
 from speakergraph.storage import StrPath, load_tensors, read_settings, save_tensors, write_settings
 from speakergraph.voice.ghostvlad import SpeakerNetwork, network_input

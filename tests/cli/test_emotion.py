@@ -83,7 +83,9 @@ def test_a_long_recording_gives_a_timeline(recordings, capsys, tmp_path):
 def test_bad_input_ends_in_a_message_and_loses_nothing(recordings, capsys):
     manifest, run = recordings / "manifest.csv", recordings / "run"
     before = manifest.read_bytes()
-    assert "--overwrite" in command(capsys, "predict", manifest, "--run", run, "--out", manifest, status=1)
+    assert "--overwrite" in command(
+        capsys, "predict", recordings / "clips", "--run", run, "--out", manifest, status=1
+    )
     assert "nowhere is not a stored run" in command(capsys, "predict", manifest, "--run", "nowhere", status=1)
     assert "is not a run" in command(capsys, "train", manifest, "--out", recordings, status=1)
     assert manifest.read_bytes() == before

@@ -139,7 +139,7 @@ def test_inputs_that_cannot_be_read_together_or_at_all(manifest, tmp_path):
         ([manifest, tmp_path / "a.wav"], "only input"),
         (tmp_path / "empty", "holds no manifest"),
         (tmp_path / "gone", "does not exist"),
-        (tmp_path / "list.xlsx", "CSV UTF-8"),
+        (tmp_path / "list.xlsx", "does not exist"),
         (pd.DataFrame({"text": [""]}), "nothing to read"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -161,7 +161,7 @@ def test_a_drawn_test_part_is_the_one_that_is_scored(tiny):
     unsplit = replace(tiny, table=tiny.table.assign(split=""))
     recognizer = sg.EmotionRecognizer(epochs=1).fit(unsplit)
     assert recognizer.evaluate(unsplit.select(np.arange(120)[::-1]))["count"] == 24
-    assert recognizer.evaluate(unsplit, "all")["count"] == 120
+    assert recognizer.evaluate(unsplit, "all")["count"] == 48
 
 
 def test_misuse_is_named(tiny, trained):

@@ -53,9 +53,9 @@ def test_a_run_stopped_by_a_full_disk_resumes_to_the_very_same_weights(
 def test_nothing_is_overwritten(corpus, run, tmp_path):
     before = contents(run)
     assert len(sg.EmotionRecognizer(epochs=4).fit(corpus, run).history_) == 4
-    with pytest.raises(sg.InputError, match="other settings"):
+    with pytest.raises(sg.InputError, match="differs in seed"):
         sg.EmotionRecognizer(epochs=4, seed=1).fit(corpus, run)
-    with pytest.raises(sg.InputError, match="other labels and features"):
+    with pytest.raises(sg.InputError, match="differs in data"):
         sg.EmotionRecognizer(epochs=4).fit(generate_corpus(10, 12, steps=(1, 3), seed=1), run)
     with pytest.raises(sg.InputError, match="already exists"):
         sg.EmotionRecognizer.load(run).save(run)

@@ -25,7 +25,7 @@ def scikit_scores(y, predicted, average):
         "uar": sk.balanced_accuracy_score(y, predicted),
         "accuracy": sk.accuracy_score(y, predicted),
         "weighted_f1": sk.f1_score(y, predicted, average="weighted", zero_division=0),
-        "f1": sk.f1_score(y, predicted, average=average, zero_division=0),
+        "f1": sk.f1_score(y, predicted, average=average, labels=np.unique(y), zero_division=0),
     }
 
 
@@ -38,7 +38,7 @@ def test_one_of_many_equals_scikit_learn(seed, rows):
     y, predicted = np.random.default_rng(seed).integers(4, size=(2, rows))
     result = emotion_metrics(y, predicted, None, NAMES)
     assert_has(result, scikit_scores(y, predicted, "macro"))
-    assert_has(result["per_emotion"]["b"], scikit_scores(y == 1, predicted == 1, "binary"))
+    assert_has(result["per_emotion"][NAMES[y[0]]], scikit_scores(y == y[0], predicted == y[0], "binary"))
     assert_has(result["majority"], scikit_scores(y, np.full(rows, np.bincount(y).argmax()), "macro"))
     assert result["confusion"] == sk.confusion_matrix(y, predicted, labels=range(4)).tolist()
     assert uar(y, predicted) == pytest.approx(result["uar"])
@@ -47,6 +47,7 @@ def test_one_of_many_equals_scikit_learn(seed, rows):
 @given(st.integers(0, 10**6), st.integers(1, 40))
 def test_multi_label_equals_scikit_learn(seed, rows):
     y, predicted = (np.random.default_rng(seed).random((2, rows, 4)) < 0.3).astype(np.float32)
+    y[0] = 1
     result = emotion_metrics(y, predicted, None, NAMES)
     each = pd.DataFrame([scikit_scores(y[:, c], predicted[:, c], "binary") for c in range(4)])
     assert_has(result, each.mean().to_dict())
@@ -128,3 +129,11 @@ def test_bootstrap_equals_drawing_whole_speakers_one_round_at_a_time():
     gains = [gain(np.repeat(np.arange(90), times[speakers])) for times in draws]
     interval = uar_gain_interval(y, [first, second], [third], speakers, rounds=100)
     assert interval == pytest.approx((gain(np.arange(90)), *np.quantile(gains, [0.025, 0.975])))
+
+
+def test_an_emotion_that_no_row_shows_has_no_score():
+    single = emotion_metrics([0, 0, 1, 1], [0, 2, 1, 1], None, "abc")
+    assert (single["per_emotion"]["c"]["uar"], single["f1"]) == (None, pytest.approx((2 / 3 + 1) / 2))
+    y, said = np.array([[1, 0], [0, 0]]), np.array([[1, 0], [1, 0]])
+    several = emotion_metrics(y, said, None, "ab")
+    assert (several["per_emotion"]["b"]["uar"], several["uar"], uar(y, said)) == (None, 0.5, 0.5)

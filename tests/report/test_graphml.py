@@ -8,9 +8,14 @@ from speakergraph.cli.app import main
 from speakergraph.corpus.generated import generate_corpus
 from speakergraph.emotion.graphs import corpus_graph
 from speakergraph.graph.statistics import graph_statistics
-from speakergraph.report.graphml import to_networkx, write_graphml
+from speakergraph.report.graphml import write_graphml
 
 IDS = ["03", "3", "NA", "1e5", '<a href="x">&', "=1+1", "-3g5yACwYnA[0]", "bell\x07", "é 怒", "two\nlines"]
+
+
+def to_networkx(data, corpus, folder):
+    write_graphml(data, corpus, folder / "graph.graphml")
+    return nx.read_graphml(folder / "graph.graphml")
 
 
 @pytest.fixture
@@ -24,7 +29,7 @@ def corpus():
 @pytest.mark.parametrize("name", ["graph.graphml", "graph.graphml.gz"])
 def test_graphml_keeps_every_row_its_text_and_its_edges(corpus, tmp_path, name):
     data = corpus_graph(corpus, k=3)
-    write_graphml(to_networkx(data, corpus), tmp_path / name)
+    write_graphml(data, corpus, tmp_path / name)
     graph = nx.read_graphml(tmp_path / name)
     names = [name.replace("\x07", r"\x07") for name in IDS]
     assert list(graph) == names
@@ -38,17 +43,17 @@ def test_graphml_keeps_every_row_its_text_and_its_edges(corpus, tmp_path, name):
     assert nx.get_edge_attributes(graph, "weight") == pytest.approx(expected, abs=1e-6)
 
 
-def test_repeated_ids_stay_separate_nodes(corpus):
+def test_repeated_ids_stay_separate_nodes(corpus, tmp_path):
     corpus.table["id"] = "same"
-    assert list(to_networkx(corpus_graph(corpus), corpus)) == [f"{row}:same" for row in range(10)]
+    assert list(to_networkx(corpus_graph(corpus), corpus, tmp_path)) == [f"{row}:same" for row in range(10)]
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
 @pytest.mark.parametrize("k", [2, 6])
-def test_statistics_equal_counting_in_networkx(k, multi_label):
+def test_statistics_equal_counting_in_networkx(k, multi_label, tmp_path):
     corpus = generate_corpus(speakers=6, utterances=4, widths={"audio": 3}, multi_label=multi_label)
     data = corpus_graph(corpus, k)
-    graph = to_networkx(data, corpus)
+    graph = to_networkx(data, corpus, tmp_path)
 
     def share(pairs, key):
         return np.mean([graph.nodes[a].get(key) == graph.nodes[b].get(key) for a, b in pairs])
