@@ -1,10 +1,52 @@
-"""CAM++ on a corpus's clips and on short windows, against the same network run clip by clip in plain torch."""
+"""CAM++ on a corpus's clips and short windows, against the same network run clip by clip in plain torch."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from benchmarks.timing import Row, against_peer, race
+from speakergraph.audio.clip import SAMPLE_RATE
+from speakergraph.audio.decoding import decode
+from speakergraph.corpus.manifest import read_manifest
+from speakergraph.downloads import UnavailableError
+from speakergraph.voice.campplus_encoder import CAMPlusPlusEncoder
+from speakergraph.voice.filterbank import filterbank
+
+
+def run(quick: bool, corpus: Path | None) -> list[Row]:
+    count, rng = 2 if quick else 100, np.random.default_rng(0)
+
+    def noise(seconds: np.ndarray) -> list[np.ndarray]:
+        return [rng.normal(0, 0.1, int(SAMPLE_RATE * length)).astype(np.float32) for length in seconds]
+
+    windows = noise(np.full(count, 1.5))
+    seconds = race({"ours": lambda: [filterbank(window) for window in windows]})
+    rows: list[Row] = [{"case": f"the filterbank of {count} windows", "ours_s": seconds["ours"]}]
+    try:
+        encoder = CAMPlusPlusEncoder(device="cpu")
+    except UnavailableError as error:
+        print(f"  The network is left out. {error}")
+        return rows
+    weights = torch.load(encoder.path, weights_only=True)
+
+    def row(case: str, clips: list[np.ndarray]) -> Row:
+        contenders = {
+            "ours": lambda: encoder(clips),
+            "peer": lambda: [plain_network(weights, filterbank(clip)) for clip in clips],
+        }
+        seconds = race(contenders, rounds=1 if quick else 3)
+        timed = against_peer(f"{len(clips)} {case}", "plain torch", seconds["ours"], seconds["peer"])
+        return {**timed, "times_real_time": sum(map(len, clips)) / SAMPLE_RATE / seconds["ours"]}
+
+    rows.append(row("generated windows of 1.5 s", windows))
+    if corpus is None:
+        return [*rows, row("generated clips of 1 to 4 s", noise(rng.uniform(1, 4, count)))]
+    clips = read_manifest(corpus).clips
+    return [*rows, row("clips of the corpus", [decode(clip) for clip in clips[:: -(-len(clips) // count)]])]
 
 
 @torch.inference_mode()
@@ -20,7 +62,9 @@ def plain_network(weights: Mapping[str, Tensor], frames: Tensor) -> Tensor:
 
     def plane(x: Tensor, name: str, norm_name: str, stride: int = 1) -> Tensor:
         weight = weights[f"head.{name}.weight"]
-        return norm(functional.conv2d(x, weight, None, (stride, 1), weight.shape[2] // 2), f"head.{norm_name}")
+        return norm(
+            functional.conv2d(x, weight, None, (stride, 1), weight.shape[2] // 2), f"head.{norm_name}"
+        )
 
     def delay(x: Tensor, name: str, stride: int = 1, dilation: int = 1) -> Tensor:
         weight, bias = weights[f"xvector.{name}.weight"], weights.get(f"xvector.{name}.bias")

@@ -29,7 +29,7 @@ from speakergraph.speaker.settings import PRESETS
 from speakergraph.speaker.svm import cohort_svm
 from speakergraph.speaker.training import development_rows, front_end_for, load_development
 from speakergraph.speaker.verifier import SpeakerVerifier
-from speakergraph.voice.clustering import pseudo_speakers
+from speakergraph.voice.clustering import find_speakers
 from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
 from speakergraph.voice.subspace import emotion_residuals, group_means, principal_directions, project_out
 
@@ -51,7 +51,7 @@ def edges(manifest: Path, k: int = 16) -> None:
         _, nearest = nearest_neighbours(vectors, k)
         shares = [f"same {kind} {(ids[nearest] == ids[:, None]).mean():.1%}" for kind, ids in labels.items()]
         print(name, *shares, sep=", ")
-    groups = pseudo_speakers(projected.numpy())
+    groups = find_speakers(projected.numpy(), is_campplus=False)
     counts = pd.crosstab(groups, labels["speaker"]).to_numpy()
     print(
         f"{counts.shape[1]} speakers, {len(counts)} pseudo-speakers "

@@ -86,9 +86,9 @@ def speaker_numbers(ids: pd.Series, voice: np.ndarray | None) -> np.ndarray:
     numbers, unknown = pd.factorize(ids, sort=True)[0].astype(np.int64), (ids == "").to_numpy()
     numbers[unknown] = len(ids) + np.flatnonzero(unknown)
     if voice is not None and (heard := unknown & voice.any(axis=1)).sum() > 1:
-        from speakergraph.voice.clustering import pseudo_speakers
+        from speakergraph.voice.clustering import find_speakers
 
-        numbers[heard] = 2 * len(ids) + pseudo_speakers(voice[heard])
+        numbers[heard] = 2 * len(ids) + find_speakers(voice[heard], is_campplus=False)
     return numbers
 
 

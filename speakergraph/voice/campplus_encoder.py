@@ -1,5 +1,6 @@
 """The default voice encoder: the CAM++ that 3D-Speaker published."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -34,7 +35,7 @@ class CAMPlusPlusEncoder:
 
     Args:
         folder: Holds the publisher's file. By default it comes from ``SPEAKERGRAPH_MODELS``, the cache, or
-            one download.
+            one download: from the publisher, or the mirror that ``SPEAKERGRAPH_CAMPPLUS_URL`` names.
         device: Where to run. By default a GPU if there is one.
 
     Raises:
@@ -45,9 +46,10 @@ class CAMPlusPlusEncoder:
 
     def __init__(self, folder: StrPath | None = None, device: str | torch.device | None = None) -> None:
         self.device = choose_device(device and str(device))
-        self._path = fetch_file(URL, SHA256, REMEDY) if folder is None else Path(folder, FILE)
-        if folder is not None and not (self._path.is_file() and file_digest(self._path) == SHA256):
-            raise InputError(f"{self._path} is missing, or is not the published file. Download it from {URL}.")
+        url = os.environ.get("SPEAKERGRAPH_CAMPPLUS_URL") or URL
+        self.path = fetch_file(url, SHA256, REMEDY) if folder is None else Path(folder, FILE)
+        if folder is not None and not (self.path.is_file() and file_digest(self.path) == SHA256):
+            raise InputError(f"{self.path} is missing, or is not the published file. Download it from {URL}.")
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -56,7 +58,7 @@ class CAMPlusPlusEncoder:
     @cached_property
     def network(self) -> CAMPlusPlus:
         """Loaded on first use, since the cache may hold every clip."""
-        return _load(self._path, self.device)
+        return _load(self.path, self.device)
 
     def __call__(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
         sums = torch.zeros(len(clips), WIDTH)

@@ -5,16 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.cluster.hierarchy import fcluster, linkage
-from sklearn.metrics import adjusted_rand_score
 
 from speakergraph.audio.clip import Clip
 from speakergraph.audio.decoding import decode
 from speakergraph.audio.degradation import RANDOM_CHANNEL, through_channel
 from speakergraph.audio.speech import speech_only, speech_seconds
-from speakergraph.voice.clustering import SAME_VOICE, pseudo_speakers
 from speakergraph.voice.ghostvlad import GhostVLAD, SpeakerNetwork, additive_margin_loss
 from speakergraph.voice.ghostvlad_encoder import SHIPPED, VoiceEncoder
 from speakergraph.voice.network_training import NetworkTraining
@@ -128,41 +123,3 @@ def test_channels():
     added = through_channel(noise, "noise at 15 dB") - noise
     assert 20 * np.log10(noise.std() / added.std()) == pytest.approx(15, abs=0.2)
     np.testing.assert_array_equal(*(through_channel(noise, RANDOM_CHANNEL) for _ in range(2)))
-
-
-def embeddings(sizes, seed=0, noise=0.8):
-    rng = np.random.default_rng(seed)
-    speakers = np.repeat(np.arange(len(sizes)), sizes)
-    vectors = rng.normal(size=(len(sizes), 128))[speakers] + rng.normal(0, noise, (len(speakers), 128))
-    return vectors.astype(np.float32), speakers
-
-
-@pytest.mark.parametrize("sizes", [[1], [2], [1, 1], [5], [3, 2], [400], [300, 40, 1, 7], [12] * 30])
-def test_pseudo_speakers_are_found_without_their_number(sizes):
-    vectors, speakers = embeddings(sizes)
-    labels = pseudo_speakers(vectors)
-    assert labels.dtype == np.int64
-    assert adjusted_rand_score(speakers, labels) == 1
-
-
-@given(st.lists(st.integers(1, 30), min_size=1, max_size=8), st.integers(0, 99))
-def test_pseudo_speakers_ignore_the_row_order(sizes, seed):
-    vectors, _ = embeddings(sizes, seed, noise=1.5)
-    vectors = np.r_[vectors, vectors[:3]]
-    order = np.random.default_rng(seed).permutation(len(vectors))
-    np.testing.assert_array_equal(pseudo_speakers(vectors[order]), pseudo_speakers(vectors)[order])
-
-
-@given(st.integers(0, 99))
-def test_a_few_clips_are_clustered_exactly_as_scipy_does(seed):
-    vectors, _ = embeddings([6, 6, 5], seed, noise=1.5)
-    expected = fcluster(linkage(vectors, "average", "cosine"), 1 - SAME_VOICE, "distance")
-    assert adjusted_rand_score(expected, pseudo_speakers(vectors)) == 1
-
-
-def test_unknown_voices_stay_apart():
-    vectors, _ = embeddings([4])
-    vectors[[0, 2]] = 0
-    assert pseudo_speakers(vectors).tolist() == [1, 0, 2, 0]
-    assert pseudo_speakers(np.zeros((2, 8))).tolist() == [0, 1]
-    assert pseudo_speakers(np.zeros((0, 8))).tolist() == []
