@@ -96,7 +96,7 @@ def predict(
     if alone and neighbours:
         raise InputError("With --alone there are no neighbours to write. Give one of the two.")
     recognizer = EmotionRecognizer.load(run, device)
-    corpus = recognizer.corpus(inputs, **options.reading(context), mark_faults=True)
+    corpus = recognizer.corpus(inputs, alone, **options.reading(context), mark_faults=True)
     recognizer.distribute(devices, nodes)
     predictions = recognizer.predict(corpus, alone)
     if devices * nodes > 1 and not is_first_process():

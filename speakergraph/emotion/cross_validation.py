@@ -119,7 +119,7 @@ def speaker_parts(corpus: Corpus, parts: int) -> np.ndarray:
         logger.warning(
             "%d rows have no speaker and are grouped by voice, so one person may be in two parts.", unnamed
         )
-    speaker = np.unique(speaker_numbers(corpus.table["speaker"], corpus.voice), return_inverse=True)[1]
+    speaker = np.unique(speaker_numbers(corpus), return_inverse=True)[1]
     sizes = np.bincount(speaker, usable)
     speakers = np.count_nonzero(sizes)
     parts = min(parts, int(speakers))

@@ -4,6 +4,7 @@ import copy
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count, islice
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from speakergraph.emotion.settings import Settings
 from speakergraph.graph.build import unconnected_graph
 from speakergraph.graph.data import UtteranceGraph
 from speakergraph.graph.edges import connect
+from speakergraph.voice.campplus_encoder import is_campplus
+from speakergraph.voice.clustering import find_speakers
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,13 @@ class Utterances:
         nodes: Their features, shared with the corpus, and labels.
         ids: Their speakers' names, empty where unknown.
         voice: ``[N, d]`` voice embeddings, if the corpus has them.
+        by_campplus: Whether CAM++ made those.
     """
 
     nodes: UtteranceGraph
     ids: pd.Series
     voice: np.ndarray | None
+    by_campplus: bool
 
     @classmethod
     def of(cls, corpus: Corpus) -> "Utterances":
@@ -41,12 +46,12 @@ class Utterances:
         nodes = unconnected_graph(x, torch.from_numpy(corpus.start), torch.from_numpy(corpus.lengths))
         nodes.present = torch.from_numpy(np.stack([corpus.present[name] for name in x], axis=1))
         nodes.y = None if corpus.y is None else torch.from_numpy(corpus.y)
-        return cls(nodes, corpus.table["speaker"], corpus.voice)
+        return cls(nodes, corpus.table["speaker"], corpus.voice, has_campplus_voices(corpus))
 
     @cached_property
     def speaker(self) -> np.ndarray:
         """``[N]`` speaker numbers."""
-        return speaker_numbers(self.ids, self.voice)
+        return _speaker_numbers(self.ids, self.voice, self.by_campplus)
 
     def without_ids(self) -> "Utterances":
         """The same utterances, with speakers found from their voices."""
@@ -81,21 +86,57 @@ class Utterances:
         return connect(copy.copy(self.nodes), None, voice, k=0)
 
 
-def speaker_numbers(ids: pd.Series, voice: np.ndarray | None) -> np.ndarray:
+def has_campplus_voices(corpus: Corpus) -> bool:
+    """Format 1 recorded no voice encoder, and always used GhostVLAD."""
+    return is_campplus(corpus.front_end.get("voice"))
+
+
+def speaker_numbers(corpus: Corpus) -> np.ndarray:
     """Number the speakers. Rows with no id are grouped by voice; with no voice either, they stand alone."""
+    return _speaker_numbers(corpus.table["speaker"], corpus.voice, has_campplus_voices(corpus))
+
+
+def _speaker_numbers(ids: pd.Series, voice: np.ndarray | None, by_campplus: bool) -> np.ndarray:
     numbers, unknown = pd.factorize(ids, sort=True)[0].astype(np.int64), (ids == "").to_numpy()
     numbers[unknown] = len(ids) + np.flatnonzero(unknown)
     if voice is not None and (heard := unknown & voice.any(axis=1)).sum() > 1:
-        from speakergraph.voice.clustering import find_speakers
-
-        numbers[heard] = 2 * len(ids) + find_speakers(voice[heard], is_campplus=False)
+        numbers[heard] = 2 * len(ids) + find_speakers(voice[heard], by_campplus)
     return numbers
+
+
+def found_speakers(corpus: Corpus) -> pd.Series:
+    """Each row's speaker: as given, or else ``voice 1``, ``voice 2`` and so on, in order of appearance.
+
+    It stays empty for a row whose voice is unknown.
+    """
+    ids = corpus.table["speaker"].copy()
+    unnamed = (ids == "").to_numpy() & (corpus.lengths > 0)
+    if corpus.voice is not None:
+        unnamed &= corpus.voice.any(axis=1)
+    elif len(corpus) > 1 or not corpus.present.get("audio", unnamed[:0]).any():
+        return ids
+    found, taken = pd.factorize(speaker_numbers(corpus.select(unnamed)))[0], set(ids)
+    free = (name for number in count(1) if (name := f"voice {number}") not in taken)
+    ids[unnamed] = np.array(list(islice(free, found.max(initial=-1) + 1)), str)[found]
+    return ids
+
+
+def uses_voices(ids: pd.Series, settings: Settings, alone: bool) -> bool:
+    """Whether voice embeddings could change the predictions for rows with these speaker ``ids``."""
+    if settings.model == "p-amfn":
+        return True
+    if alone or len(ids) == 1:
+        return False
+    if (ids == "").any() or settings.layers.get("adjacency", "sparse") != "sparse":
+        return True
+    # Other speakers only make up what a speaker lacks of k. The margin is for rows that prove to be silent.
+    return settings.between_speakers and ids.nunique() > 1 and ids.value_counts().min() <= 1.25 * settings.k
 
 
 def split_corpus(corpus: Corpus) -> Corpus:
     """Give every row its part: the same for any model and seed, with unnamed speakers found by voice."""
     unnamed = corpus.voice is not None and (corpus.table["speaker"] == "").any()
-    groups = speaker_numbers(corpus.table["speaker"], corpus.voice) if unnamed else None
+    groups = speaker_numbers(corpus) if unnamed else None
     return with_splits(corpus, groups=groups)
 
 

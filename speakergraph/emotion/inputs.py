@@ -1,11 +1,13 @@
 """Any input that the commands take, as a corpus."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 
 from speakergraph.audio.clip import Clip
 from speakergraph.audio.files import is_media
@@ -32,6 +34,7 @@ def load_corpus(
     speakers: StrPath | None = None,
     front_end: Mapping[str, Any] | None = None,
     voice_encoder: AudioEncoder | None = None,
+    needs_voices: Callable[[pd.Series], bool] | None = None,
     device: str | None = None,
     mark_faults: bool = False,
     out: StrPath | None = None,
@@ -48,7 +51,9 @@ def load_corpus(
         folds: CMU-MOSEI's standard folds, if the input lacks them.
         speakers: Who speaks in CMU-MOSEI's videos.
         front_end: A run's settings. Only its modalities are read, and exactly as they were in training.
-        voice_encoder: Embeds the voice of each clip. By default, the shipped one.
+        voice_encoder: Embeds the voice of each clip. By default CAM++, or the shipped GhostVLAD where that
+            cannot be had.
+        needs_voices: Given the rows' speaker ids, says whether to embed the voices at all.
         device: Where pretrained models run. By default a GPU if there is one.
         mark_faults: Give a row whose file cannot be read a note, rather than refuse the whole input.
         out: A new folder to store the corpus in. Without it the features last as long as the corpus does.
@@ -74,7 +79,7 @@ def load_corpus(
             front_end=None if front_end is None else dict(front_end),
             text_encoder=lambda: make_text_encoder(text_encoder, (front_end or {}).get("text"), device),
             prefer_words=text_encoder is not None,
-            voice_encoder=lambda: _ClipVoices(voice_encoder or _shipped_voice_encoder()),
+            voice_encoder=lambda: _ClipVoices(voice_encoder or _default_voice_encoder(device)),
         )
     if folds or speakers:
         raise InputError(
@@ -89,12 +94,13 @@ def load_corpus(
         inputs, os.fspath(labels) if isinstance(labels, os.PathLike) else labels, column, cut=True
     )
     hears = any(manifest.clips) and (front_end is None or "audio" in front_end)
+    hears = hears and (needs_voices is None or needs_voices(manifest.table["speaker"]))
     return extract(
         manifest,
         out,
         audio_encoder=audio_encoder,
         text_encoder=text_encoder,
-        voice_encoder=(voice_encoder or _shipped_voice_encoder()) if hears else None,
+        voice_encoder=(voice_encoder or _default_voice_encoder(device)) if hears else None,
         front_end=front_end,
         device=device,
         mark_faults=mark_faults,
@@ -110,10 +116,23 @@ def labelled_corpus(inputs: Source, **options: Any) -> Corpus:
     return corpus
 
 
-def _shipped_voice_encoder() -> AudioEncoder:
-    from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
+def _default_voice_encoder(device: str | None) -> AudioEncoder:
+    from speakergraph.voice.encoders import default_encoder
 
-    return VoiceEncoder.shipped()
+    return default_encoder(device)
+
+
+def with_voices_by(corpus: Corpus, encoder: AudioEncoder) -> Corpus:
+    """Embed a prepared corpus's recordings again, for a run that was trained with another voice encoder."""
+    clips = corpus.clips()
+    if not any(clips) or not all(clip.path.is_file() for clip in clips if clip):
+        raise InputError(
+            f"The run knows voices by {encoder.settings['name']}, but {corpus.source} was prepared with "
+            "another voice encoder, and its recordings are gone. Give the original input."
+        )
+    vectors = _ClipVoices(encoder)([clip for clip in clips if clip])
+    voice = voice_matrix(dict(zip(np.flatnonzero(list(map(bool, clips))), vectors, strict=True)), len(clips))
+    return replace(corpus, voice=voice, front_end={**corpus.front_end, "voice": encoder.settings})
 
 
 class _ClipVoices:

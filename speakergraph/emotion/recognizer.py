@@ -1,7 +1,6 @@
 """Train, apply, store and load an emotion recogniser."""
 
 import logging
-import shutil
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,35 +11,41 @@ import pandas as pd
 import torch
 
 from speakergraph import storage
-from speakergraph.corpus.corpus import Corpus
+from speakergraph.corpus.corpus import Corpus, is_corpus
 from speakergraph.corpus.identity import sketches
+from speakergraph.corpus.sources import named_paths
 from speakergraph.devices import choose_device, is_first_process
 from speakergraph.emotion import work_folder
 from speakergraph.emotion.calibration import calibrate
 from speakergraph.emotion.conditions import evaluation_graphs
-from speakergraph.emotion.graphs import Utterances, split_corpus
-from speakergraph.emotion.inputs import Source, labelled_corpus, load_corpus
+from speakergraph.emotion.graphs import (
+    Utterances,
+    found_speakers,
+    has_campplus_voices,
+    split_corpus,
+    uses_voices,
+)
+from speakergraph.emotion.inputs import Source, labelled_corpus, load_corpus, with_voices_by
 from speakergraph.emotion.neighbours import neighbour_table
 from speakergraph.emotion.network import Network, Reading
 from speakergraph.emotion.processes import launch
 from speakergraph.emotion.scoring import LEARNT_PARTS, parts_learnt, relabelled, scored_rows
 from speakergraph.emotion.settings import Settings, choose_settings, not_applicable
 from speakergraph.errors import InputError
+from speakergraph.features.encoding import AudioEncoder
 from speakergraph.metrics.emotion import emotion_metrics
 from speakergraph.nn.pamfn import PAMFN
 from speakergraph.storage import StrPath
+from speakergraph.voice.campplus_encoder import CAMPlusPlusEncoder, is_campplus
 from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
 
 logger = logging.getLogger(__name__)
 
 SHIPPED_RUN = Path(__file__).with_name("shipped")
 KIND = "run"
-WEIGHTS, SPLIT, CHECKPOINT, VOICE = (
-    "weights.safetensors",
-    "split.safetensors",
-    "checkpoint.safetensors",
-    "voice",
-)
+WEIGHTS, SPLIT, CHECKPOINT = "weights.safetensors", "split.safetensors", "checkpoint.safetensors"
+# The shipped run's voices serve only to find speakers, so it takes the best encoder at hand.
+DEFAULT_VOICES = {"name": "default"}
 
 
 class EmotionRecognizer:
@@ -64,7 +69,6 @@ class EmotionRecognizer:
     ):
         self.settings = choose_settings(model, preset, settings)
         self.device = choose_device(device)
-        self.voice_encoder_: VoiceEncoder | None = None
         self._network: Network | None = None
         self._record: dict[str, Any] = {}
         self._learnt: dict[str, np.ndarray] = {}
@@ -137,14 +141,12 @@ class EmotionRecognizer:
             history = training.run(self.device, devices, nodes)
         calibrate(network, train_graph, learnt_from[1], self.settings)
         self._network, self.device = network, network.offset.device
-        self.voice_encoder_ = (
-            VoiceEncoder.shipped() if corpus.voice is not None and any(corpus.clips()) else None
-        )
         self._record = {
             "emotions": corpus.emotions,
             "multi_label": network.multi_label,
             "widths": list(corpus.widths.items()),
             "front_end": corpus.front_end,
+            "has_voice": corpus.voice is not None and any(corpus.clips()),
             "history": history,
             "speakers": sorted({*train.table["speaker"], *valid.table["speaker"]} - {""}),
         }
@@ -155,16 +157,31 @@ class EmotionRecognizer:
         self.device, self._distributed = launch(self.device, devices, nodes), devices * nodes > 1
         self.network_.to(self.device)
 
-    def corpus(self, inputs: Source, **options: Any) -> Corpus:
-        """Read ``inputs`` with this recogniser's front end. ``options`` go to :func:`load_corpus`."""
-        widths = self.network_.standardize.widths
+    def corpus(self, inputs: Source, alone: bool | None = None, **options: Any) -> Corpus:
+        """Read ``inputs`` with this recogniser's front end. ``options`` go to :func:`load_corpus`.
+
+        Give ``alone`` if the corpus is only to be predicted that way, and unused voices are not embedded.
+        """
+
+        def needs_voices(ids: pd.Series) -> bool:
+            return alone is None or uses_voices(ids, self.settings, alone)
+
+        widths, front_end = self.network_.standardize.widths, self._record["front_end"]
+        is_prepared = isinstance(inputs, Corpus) or any(map(is_corpus, named_paths(inputs)))
+        encoder = None if is_prepared else self._voice_encoder()
         corpus = load_corpus(
             inputs,
-            front_end=self._record["front_end"],
-            voice_encoder=self.voice_encoder_,
+            front_end=front_end,
+            voice_encoder=encoder,
+            needs_voices=needs_voices,
             device=str(self.device),
             **options,
         )
+        is_other = corpus.voice is not None and has_campplus_voices(corpus) != is_campplus(
+            front_end.get("voice")
+        )
+        if is_other and needs_voices(corpus.table["speaker"]) and (encoder := self._voice_encoder()):
+            corpus = with_voices_by(corpus, encoder)
         shared = {name: width for name, width in corpus.widths.items() if name in widths}
         if not shared or any(widths[name] != width for name, width in shared.items()):
             raise InputError(
@@ -190,7 +207,7 @@ class EmotionRecognizer:
             inputs: All that is being predicted; the graph is built over it.
             alone: Whether to keep every utterance from seeing any other.
         """
-        corpus = self.corpus(inputs)
+        corpus = self.corpus(inputs, alone)
         if not corpus.lengths.any():
             return _for_every_row(corpus, np.empty((0, len(self.emotions_))))
         return _for_every_row(corpus, self.network_.probabilities(self._reading(corpus, alone)))
@@ -208,9 +225,12 @@ class EmotionRecognizer:
 
         The columns are those that identify it, then ``prediction`` (multi-label: 0 or 1 under each emotion),
         ``p_<emotion>``, and ``note`` if any row lacks something. A file that cannot be read costs only its
-        own rows.
+        own rows. Unless ``alone``, ``speaker`` also names those who were found by their voices.
         """
-        corpus = self.corpus(inputs, mark_faults=True)
+        corpus = self.corpus(inputs, alone, mark_faults=True)
+        if not alone and not (speakers := found_speakers(corpus)).equals(corpus.table["speaker"]):
+            shown = list(dict.fromkeys([*corpus.identifying, "speaker"]))
+            corpus = replace(corpus, table=corpus.table.assign(speaker=speakers), identifying=shown)
         probabilities = self.probabilities(corpus, alone)
         decided = self.decide(probabilities)
         if self.network_.multi_label:
@@ -227,11 +247,11 @@ class EmotionRecognizer:
         ``row`` and ``neighbour_row`` count input rows from 0. Only neighbours of the ``same_speaker``, given
         or found, move the speaker gate. A dense adjacency hears everyone; its heaviest edges are listed.
         """
-        return neighbour_table(self.corpus(inputs), self.settings)
+        return neighbour_table(self.corpus(inputs, alone=False), self.settings)
 
     def memory(self, inputs: Source) -> np.ndarray:
         """Return each utterance's final memory ``[N, width]``; with a model per emotion, the first one's."""
-        corpus = self.corpus(inputs)
+        corpus = self.corpus(inputs, alone=False)
         return _for_every_row(corpus, self._reading(corpus, alone=False).memory.cpu().numpy())
 
     def evaluate(self, inputs: Source, split: str = "test") -> dict[str, Any]:
@@ -263,7 +283,19 @@ class EmotionRecognizer:
     @classmethod
     def load(cls, folder: StrPath | None = None, device: str | None = None) -> Self:
         """Open a stored run; by default the shipped one, which learnt six emotions from acted English."""
-        return cls(device=device)._read(Path(folder or SHIPPED_RUN))
+        self = cls(device=device)._read(Path(folder or SHIPPED_RUN))
+        if not folder:
+            self._record["front_end"]["voice"] = DEFAULT_VOICES
+        return self
+
+    def _voice_encoder(self) -> AudioEncoder | None:
+        """The encoder that the run was trained with, or None if any will do."""
+        recorded = self._record["front_end"].get("voice") or {}
+        if is_campplus(recorded):
+            return CAMPlusPlusEncoder(device=str(self.device))
+        # A corpus of format 1 does not name its voice encoder, which was the shipped GhostVLAD.
+        is_ghostvlad = recorded["name"] == VoiceEncoder.NAME if recorded else self._record["has_voice"]
+        return VoiceEncoder.shipped() if is_ghostvlad else None
 
     def _reading(self, corpus: Corpus, alone: bool) -> Reading:
         utterances = Utterances.of(corpus)
@@ -275,13 +307,9 @@ class EmotionRecognizer:
         files = {WEIGHTS: weights, SPLIT: self._learnt}
         for name, arrays in files.items():
             storage.save_tensors(folder / name, arrays)
-        if self.voice_encoder_ is not None:
-            shutil.rmtree(folder / VOICE, ignore_errors=True)
-            self.voice_encoder_.save(folder / VOICE)
         # Written last: a folder without it is not yet a run.
-        record = {**self._record, "has_voice": self.voice_encoder_ is not None}
-        record["checksums"] = {name: storage.tensors_checksum(arrays) for name, arrays in files.items()}
-        storage.write_settings(folder, KIND, work_folder.VERSION, record)
+        checksums = {name: storage.tensors_checksum(arrays) for name, arrays in files.items()}
+        storage.write_settings(folder, KIND, work_folder.VERSION, {**self._record, "checksums": checksums})
 
     def _read(self, folder: Path) -> Self:
         if (folder / f"{work_folder.UNFINISHED}.json").exists() and not (folder / f"{KIND}.json").exists():
@@ -302,7 +330,6 @@ class EmotionRecognizer:
             network.load_state_dict({name: torch.tensor(value) for name, value in files[WEIGHTS].items()})
         except RuntimeError as error:
             raise storage.damaged(folder, f"{WEIGHTS} belongs to another run") from error
-        self.voice_encoder_ = VoiceEncoder.load(folder / VOICE) if record["has_voice"] else None
         self._network, self._record, self._learnt = network.to(self.device), record, files.get(SPLIT, {})
         return self
 

@@ -83,13 +83,14 @@ def extract(
             }
             writer.add(modalities, _step_count(modalities, faces.seconds(row)), f"row {manifest.rows[row]}")
         check()
+        made = {name: {**made[name], "width": width} for name, width in writer.widths.items()}
         corpus = writer.finish(
             manifest.table.assign(note=notes),
             identifying=manifest.identifying,
             emotions=manifest.emotions,
             y=manifest.y,
             voice=voice_matrix(voices, len(manifest)),
-            front_end={name: {**made[name], "width": width} for name, width in writer.widths.items()},
+            front_end=made | ({"voice": voice_encoder.settings} if voice_encoder and voices else {}),
         )
     _report_notes(corpus)
     return corpus

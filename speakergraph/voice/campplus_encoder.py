@@ -1,7 +1,7 @@
 """The default voice encoder: the CAM++ that 3D-Speaker published."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional
 
 from speakergraph.audio.clip import SAMPLE_RATE
-from speakergraph.audio.decoding import is_silent
+from speakergraph.audio.level import is_silent
 from speakergraph.devices import choose_device
 from speakergraph.downloads import fetch_file
 from speakergraph.errors import InputError
@@ -44,8 +44,8 @@ class CAMPlusPlusEncoder:
 
     NAME = "campplus"
 
-    def __init__(self, folder: StrPath | None = None, device: str | torch.device | None = None) -> None:
-        self.device = choose_device(device and str(device))
+    def __init__(self, folder: StrPath | None = None, device: str | None = None) -> None:
+        self.device = choose_device(device)
         url = os.environ.get("SPEAKERGRAPH_CAMPPLUS_URL") or URL
         self.path = fetch_file(url, SHA256, REMEDY) if folder is None else Path(folder, FILE)
         if folder is not None and not (self.path.is_file() and file_digest(self.path) == SHA256):
@@ -66,6 +66,11 @@ class CAMPlusPlusEncoder:
             vectors = self.network([filterbank(part) for _, part in batch]).cpu()
             sums.index_add_(0, torch.tensor([row for row, _ in batch]), functional.normalize(vectors))
         return list(functional.normalize(sums).numpy())
+
+
+def is_campplus(settings: Mapping[str, Any] | None) -> bool:
+    """Whether an encoder's recorded ``settings`` are this one's."""
+    return settings is not None and settings.get("name") == CAMPlusPlusEncoder.NAME
 
 
 @lru_cache(maxsize=1)

@@ -1,7 +1,8 @@
-"""The speaker encoders that a verifier can score with: ours, a hub model, or the user's own function."""
+"""Choosing a voice encoder: CAM++, GhostVLAD, a hub model, or the user's own function."""
 
+import logging
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,20 @@ import numpy as np
 import torch
 
 from speakergraph.audio.clip import SAMPLE_RATE
+from speakergraph.downloads import UnavailableError
 from speakergraph.errors import InputError
 from speakergraph.features.encoding import AudioEncoder
 from speakergraph.features.hub import Checkpoint, find_checkpoint
 from speakergraph.features.pretrained import PretrainedEncoder
 from speakergraph.storage import StrPath
+from speakergraph.voice.campplus_encoder import FILE, CAMPlusPlusEncoder, is_campplus
 from speakergraph.voice.ghostvlad_encoder import KIND as VOICE_KIND
 from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
 
+logger = logging.getLogger(__name__)
+
 EmbeddingFunction = Callable[[np.ndarray], Any]
-EncoderChoice = str | Path | VoiceEncoder | EmbeddingFunction
+EncoderChoice = str | Path | VoiceEncoder | CAMPlusPlusEncoder | EmbeddingFunction
 
 NO_ENCODER, SHIPPED_ENCODER = "none", "shipped"
 POOLED_LAYERS = (0, 1)
@@ -35,15 +40,11 @@ class PooledStates:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._states = PretrainedEncoder(
-            checkpoint.name, POOLED_LAYERS, revision=checkpoint.revision, level=None
+            **checkpoint.settings, layers=POOLED_LAYERS, level=None, device=str(checkpoint.device)
         )
         # Whisper adds these to layer 0. Left in, they would make the statistics depend on a clip's length.
         self._positions = checkpoint.tensors(r"(?:model\.)?encoder\.(embed_positions)\.weight")
-        self.settings = {
-            "name": checkpoint.name,
-            "revision": checkpoint.revision,
-            "layers": list(POOLED_LAYERS),
-        }
+        self.settings = {**checkpoint.settings, "layers": list(POOLED_LAYERS)}
 
     def __call__(self, clips: Sequence[np.ndarray]) -> list[np.ndarray]:
         parts = [_parts(clip) for clip in clips]
@@ -61,7 +62,7 @@ class XVectors:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self.settings = {"name": checkpoint.name, "revision": checkpoint.revision}
+        self.settings = checkpoint.settings
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
@@ -104,30 +105,52 @@ class OwnFunction:
         return [vector.numpy() for vector in vectors]
 
 
-def open_encoder(choice: EncoderChoice, revision: str | None = None) -> AudioEncoder | None:
+def open_encoder(
+    choice: EncoderChoice, device: str | None = None, recorded: Mapping[str, Any] | None = None
+) -> AudioEncoder | None:
     """Return the encoder that ``choice`` names, or None for ``"none"``.
 
     Args:
-        choice: ``"none"``, ``"shipped"``, a saved :class:`VoiceEncoder`, a hub name or folder, or a function.
-        revision: The exact hub model to insist on.
+        choice: ``"campplus"`` or its folder, ``"shipped"``, ``"none"``, a saved :class:`VoiceEncoder`, a hub
+            name or folder, or a function.
+        device: Where a pretrained model runs.
+        recorded: The settings of the exact hub model to insist on.
     """
-    if isinstance(choice, VoiceEncoder):
+    if isinstance(choice, VoiceEncoder | CAMPlusPlusEncoder):
         return choice
     if callable(choice):
         return OwnFunction(choice)
     if choice in (NO_ENCODER, SHIPPED_ENCODER):
         return None if choice == NO_ENCODER else VoiceEncoder.shipped()
+    if choice == CAMPlusPlusEncoder.NAME:
+        return CAMPlusPlusEncoder(device=device)
+    if (Path(choice) / FILE).is_file():
+        return CAMPlusPlusEncoder(choice, device)
     if (Path(choice) / f"{VOICE_KIND}.json").is_file():
         return VoiceEncoder.load(choice)
-    checkpoint = find_checkpoint(str(choice), revision, "train with `encoder` none, which needs no download")
+    revision, content = ((recorded or {}).get(name) for name in ("revision", "content"))
+    alternative = "train with `encoder` none, which needs no download"
+    checkpoint = find_checkpoint(str(choice), revision, alternative, content, device)
     is_speaker_model = any(
         name.endswith("ForXVector") for name in checkpoint.config.get("architectures") or []
     )
     return XVectors(checkpoint) if is_speaker_model else PooledStates(checkpoint)
 
 
+def default_encoder(device: str | None = None, fallback: str = SHIPPED_ENCODER) -> AudioEncoder:
+    """CAM++, or where that cannot be had the encoder called ``fallback``."""
+    try:
+        return CAMPlusPlusEncoder(device=device)
+    except UnavailableError as error:
+        name = "the shipped GhostVLAD" if fallback == SHIPPED_ENCODER else fallback
+        logger.warning("Using %s in place of CAM++, so voices are told apart less well: %s", name, error)
+    encoder = open_encoder(fallback, device)
+    assert encoder is not None
+    return encoder
+
+
 def reopen_encoder(
-    settings: dict[str, Any], folder: StrPath, given: EncoderChoice | None
+    settings: Mapping[str, Any], folder: StrPath, given: EncoderChoice | None, device: str | None = None
 ) -> AudioEncoder | None:
     """Return the encoder that the system in ``folder`` was trained with, from its ``settings``."""
     if settings["name"] == VoiceEncoder.NAME:
@@ -137,4 +160,9 @@ def reopen_encoder(
             f"{folder} was trained with a Python function as its encoder, and code is never stored. "
             "Open it with SpeakerVerifier.load(folder, encoder=that_function)."
         )
-    return open_encoder(settings["name"] if given is None else given, settings["revision"])
+    encoder = open_encoder(settings["name"] if given is None else given, device, settings)
+    if encoder is None or is_campplus(encoder.settings) != is_campplus(settings):
+        raise InputError(
+            f"{folder} works with {settings['name']} alone. Leave out `encoder`, or name its folder."
+        )
+    return encoder

@@ -66,6 +66,7 @@ def test_a_vector_ignores_its_batch_and_the_level():
 
 def test_the_shipped_encoder_is_small_and_needs_no_heavy_library():
     assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 5e6
+    assert VoiceEncoder.shipped().settings["revision"] == "3406cf8b44f98c0f"  # stored runs rely on it
     code = "from speakergraph.voice.ghostvlad_encoder import VoiceEncoder; VoiceEncoder.shipped(); "
     code += "import sys; "
     code += "assert not {'sklearn', 'transformers', 'torch_geometric'} & set(sys.modules)"
