@@ -1,6 +1,6 @@
 """Cutting a long recording into utterances at its pauses."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -15,20 +15,29 @@ _SHORTEST, _LONGEST = 1 * _RATE, 10 * _RATE
 _FARTHEST_JOIN = _RATE
 
 
-def segments(blocks: Iterable[np.ndarray]) -> list[tuple[float, float]]:
-    """The start and end in seconds of each stretch of sound, in order and without overlap.
+def segments(blocks: Iterable[np.ndarray], speech: bool = True) -> list[tuple[float, float]]:
+    """The start and end in seconds of each stretch of speech, in order and without overlap.
 
-    A pause is 0.3 s or more near the recording's own noise floor. A stretch under 1 s joins a close
-    neighbour, and one over 10 s is cut again at its quietest moment. Silence is left out, but a recording
-    with no pause, even a silent one, is covered whole.
+    A pause is 0.3 s or more. A stretch under 1 s joins a close neighbour, and one over 10 s is cut again at
+    its quietest moment. A recording in which nothing is found is covered whole, so that it can be marked.
 
     Args:
         blocks: The recording's 16 kHz samples, in pieces of any size.
+        speech: If false, any sound above the recording's noise floor counts, for a run that hears any sound.
     """
-    loudness = _loudness(blocks)
-    if not len(loudness):
+    from speakergraph.audio.detection import FRAME_SECONDS, speech_frames
+
+    powers = [np.zeros(0)]
+    measured = _measured(blocks, powers)
+    is_speech = speech_frames(measured) if speech else np.array([False for _ in measured])
+    if not len(loudness := 10 * np.log10(np.concatenate(powers) + 1e-12)):
         return []
-    stretches = _join_short(_stretches(loudness))
+    frames = ((np.arange(len(loudness)) + 0.5) / _RATE / FRAME_SECONDS).astype(int)
+    active = np.flatnonzero(is_speech[frames] if speech else _is_loud(loudness))
+    runs = np.split(active, np.flatnonzero(np.diff(active) > _SHORTEST_PAUSE) + 1)
+    stretches = _join_short(
+        [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run) > 3] or [(0, len(loudness))]
+    )
     # Keep a margin for soft onsets and endings, up to the middle of the pause.
     middles = [(before[1] + after[0]) // 2 for before, after in pairwise(stretches)]
     padded = [
@@ -41,25 +50,21 @@ def segments(blocks: Iterable[np.ndarray]) -> list[tuple[float, float]]:
     return [(start / _RATE, end / _RATE) for stretch in padded for start, end in _cut_long(*stretch, smooth)]
 
 
-def _loudness(blocks: Iterable[np.ndarray]) -> np.ndarray:
-    """Decibels in each frame."""
-    size, rest, powers = SAMPLE_RATE // _RATE, np.zeros(0, np.float32), [np.zeros(0)]
+def _measured(blocks: Iterable[np.ndarray], powers: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """Pass the blocks on, and append the power of their frames to ``powers``."""
+    size, rest = SAMPLE_RATE // _RATE, np.zeros(0, np.float32)
     for block in blocks:
         samples = np.concatenate([rest, block])
         whole = len(samples) // size * size
         powers.append(samples[:whole].reshape(-1, size).var(axis=1))
         rest = samples[whole:]
-    return 10 * np.log10(np.concatenate(powers) + 1e-12)
+        yield block
 
 
-def _stretches(loudness: np.ndarray) -> list[tuple[int, int]]:
-    peak = np.sort(loudness)[-min(len(loudness), _RATE // 5)]  # one click is not the level of the speech
+def _is_loud(loudness: np.ndarray) -> np.ndarray:
+    peak = np.sort(loudness)[-min(len(loudness), _RATE // 5)]  # one click is not the level of the sound
     floor = max(float(np.percentile(loudness, 5)), peak - 60)
-    if peak - floor < 6:
-        return [(0, len(loudness))]
-    loud = np.flatnonzero(loudness > min(floor + 8, (floor + peak) / 2))
-    runs = np.split(loud, np.flatnonzero(np.diff(loud) > _SHORTEST_PAUSE) + 1)
-    return [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run) > 3] or [(0, len(loudness))]
+    return (loudness > min(floor + 8, (floor + peak) / 2)) | (peak - floor < 6)
 
 
 def _join_short(stretches: list[tuple[int, int]]) -> list[tuple[int, int]]:

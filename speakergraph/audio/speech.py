@@ -1,4 +1,4 @@
-"""Speech detection. Pauses are cut because their noise identifies the room and not the voice."""
+"""The MFCC and GhostVLAD front ends' cut of pauses, whose noise identifies the room and not the voice."""
 
 import numpy as np
 
@@ -13,6 +13,7 @@ LEAST_RISE_DB = 4.0
 SHARE_OF_RANGE = 0.2
 WIDEST_RANGE_DB = 50.0
 LEAST_SPEECH_SECONDS = 0.3
+LEAST_EVIDENCE = 0.05  # low, since a doubtful sound is still rejected by its score
 LEVEL = 0.05
 
 
@@ -38,7 +39,11 @@ def speech_seconds(samples: np.ndarray) -> float:
 
 
 def has_speech(samples: np.ndarray) -> bool:
-    return not is_silent(samples) and speech_seconds(samples) >= LEAST_SPEECH_SECONDS
+    """Whether the detector finds speech, and the cut leaves enough of it to tell a voice by."""
+    from speakergraph.audio.detection import find_speech
+
+    is_enough = not is_silent(samples) and speech_seconds(samples) >= LEAST_SPEECH_SECONDS
+    return is_enough and find_speech([samples], LEAST_EVIDENCE)[0] is not None
 
 
 def speech_only(samples: np.ndarray) -> np.ndarray:

@@ -16,16 +16,16 @@ from speakergraph.progress import tracked
 logger = logging.getLogger(__name__)
 
 
-def cut_long_recordings(rows: pd.DataFrame) -> pd.DataFrame:
-    """Give each long clip in the column ``path`` a row for each stretch between its pauses."""
-    parts = [_parts(clip) for clip in tracked(rows["path"], "Reading recordings")]
+def cut_long_recordings(rows: pd.DataFrame, speech: bool) -> pd.DataFrame:
+    """Give each long clip in the column ``path`` a row for each stretch of speech, or else of any sound."""
+    parts = [_parts(clip, speech) for clip in tracked(rows["path"], "Reading recordings")]
     return rows.assign(path=pd.Series(parts, rows.index)).explode("path", ignore_index=True)
 
 
-def _parts(clip: Clip) -> list[Clip]:
+def _parts(clip: Clip, speech: bool) -> list[Clip]:
     with suppress(InputError):  # a file's fault is reported with all the others, when it is encoded
         if clip.start is None and clip.end is None and duration(clip) > LONG_RECORDING_SECONDS:
-            spans = segments(stream(clip))
+            spans = segments(stream(clip), speech)
             logger.info("%s was cut at its pauses into %d parts.", clip, len(spans))
             return [replace(clip, start=start, end=end) for start, end in spans] or [clip]
     return [clip]

@@ -1,7 +1,7 @@
 """From whatever a user gives to rows: a table, a folder, recordings, or audio in memory."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ from speakergraph.audio.files import media_files
 from speakergraph.corpus.columns import Columns
 from speakergraph.corpus.manifest import Labels, Manifest, manifest_from_table, read_manifest
 from speakergraph.corpus.recipes import read_layout, read_recipe
-from speakergraph.corpus.recordings import cut_long_recordings
 from speakergraph.corpus.tables import is_table
 from speakergraph.errors import InputError
 
@@ -26,7 +25,10 @@ def named_paths(source: Any) -> list[Path]:
 
 
 def read_source(
-    source: Source, labels: Labels = None, columns: Columns | None = None, cut: bool = False
+    source: Source,
+    labels: Labels = None,
+    columns: Columns | None = None,
+    cut: Callable[[pd.DataFrame], pd.DataFrame] | None = None,
 ) -> Manifest:
     """Return the rows that ``source`` stands for.
 
@@ -35,7 +37,7 @@ def read_source(
             from the current folder. Or a known corpus's folder, or one with a folder for each emotion. Or any
             number of recordings: files, folders of them, and ``(samples, rate)``.
         labels: As for :func:`read_manifest`; so is ``columns``.
-        cut: Whether a long recording that no manifest lists gives a row for each of its utterances.
+        cut: Turns the rows of recordings that no manifest lists into rows of utterances.
     """
     if isinstance(source, pd.DataFrame):
         return manifest_from_table(source, Path(), "the table", labels, columns)
@@ -56,7 +58,7 @@ def read_source(
         if (recipe := read_recipe(folder, files)) is not None:
             return manifest_from_table(recipe, folder, name, labels, columns)
         rows = rows.join(read_layout(folder, files))
-    return manifest_from_table(cut_long_recordings(rows) if cut else rows, Path(), name, labels, columns)
+    return manifest_from_table(cut(rows) if cut else rows, Path(), name, labels, columns)
 
 
 def _recordings(clip: Clip) -> list[Clip]:

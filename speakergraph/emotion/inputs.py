@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,6 +15,7 @@ from speakergraph.audio.files import is_media
 from speakergraph.corpus import sources
 from speakergraph.corpus.columns import Columns
 from speakergraph.corpus.corpus import Corpus, is_corpus
+from speakergraph.corpus.recordings import cut_long_recordings
 from speakergraph.errors import InputError
 from speakergraph.features.encoding import AudioEncoder, encode_clips
 from speakergraph.features.extraction import extract, voice_matrix
@@ -90,8 +92,9 @@ def load_corpus(
         if out is not None:
             inputs.save(out)
         return inputs
+    cut = partial(cut_long_recordings, speech=front_end is None or "speech" in front_end)
     manifest = sources.read_source(
-        inputs, os.fspath(labels) if isinstance(labels, os.PathLike) else labels, column, cut=True
+        inputs, os.fspath(labels) if isinstance(labels, os.PathLike) else labels, column, cut
     )
     hears = any(manifest.clips) and (front_end is None or "audio" in front_end)
     hears = hears and (needs_voices is None or needs_voices(manifest.table["speaker"]))
@@ -172,13 +175,13 @@ def _check_prepared(
             )
     if front_end is None:
         return
-    for part in set(front_end) & set(corpus.front_end) - {"voice"}:
+    for part in set(front_end) & set(corpus.front_end) - {"voice", "speech"}:
         if not same_features(part, front_end[part], corpus.front_end[part]):
             raise InputError(
                 f"{corpus.source} has other {part} features than the run was trained on: "
                 f"{str(corpus.front_end[part])[:300]} against {str(front_end[part])[:300]}. {again}"
             )
-    if front_end and corpus.front_end and not set(front_end) & set(corpus.front_end) - {"voice"}:
+    if front_end and corpus.front_end and not set(front_end) & set(corpus.front_end) - {"voice", "speech"}:
         raise InputError(
             f"{corpus.source} has {' and '.join(corpus.front_end)} features, but the run was trained on "
             f"{' and '.join(front_end)} features. {again}"

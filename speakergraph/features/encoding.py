@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,9 +18,12 @@ from speakergraph.features.cache import FeatureCache
 from speakergraph.progress import tracked
 from speakergraph.storage import file_digest
 
+if TYPE_CHECKING:
+    from speakergraph.audio.augmentation import Augmentation
+
 logger = logging.getLogger(__name__)
 
-UNREADABLE = "unreadable"
+UNREADABLE, NO_SPEECH = "unreadable", "no speech"
 _BATCH_SAMPLES = 60 * SAMPLE_RATE
 _BATCH_CLIPS = 64
 
@@ -45,15 +48,30 @@ class Encoded(NamedTuple):
 class Encoding:
     """Clips on their way through encoders, which never see a silent one. Audio in memory is never cached.
 
+    Args:
+        clips: The clips.
+        encoders: The encoders.
+        speech: Whether they hear only each clip's speech, and never a clip without any.
+        augmentation: Puts each clip in its one of ``scenes`` first.
+
     Attributes:
         faults: What is wrong with each clip that cannot be read, by its position. Files are checked at once;
             :meth:`run` adds whatever only decoding shows.
     """
 
-    def __init__(self, clips: Sequence[Clip], encoders: Sequence[AudioEncoder]) -> None:
+    def __init__(
+        self,
+        clips: Sequence[Clip],
+        encoders: Sequence[AudioEncoder],
+        speech: bool = False,
+        augmentation: "Augmentation | None" = None,
+        scenes: Sequence[int] = (),
+    ) -> None:
         self.clips, self.encoders = clips, encoders
+        self.speech, self.augmentation, self.scenes = speech, augmentation, scenes
+        treatment = [speech, augmentation and augmentation.settings]
         self.faults: dict[int, str] = {}
-        self._caches = [FeatureCache(encoder.settings) for encoder in encoders]
+        self._caches = [FeatureCache([encoder.settings, *treatment]) for encoder in encoders]
         self._uncached: dict[tuple[int, int], dict[str, np.ndarray]] = {}
         self._stamps: dict[Path, tuple[int, int] | None] = {}
         self._keys: list[list[Any] | None] = []
@@ -66,7 +84,8 @@ class Encoding:
                 with suppress(OSError):  # duration() names the cause
                     digests |= {clip.path: file_digest(clip.path)} if self._stamps[clip.path] else {}
             is_file = not clip.waveform and clip.path in digests
-            self._keys.append([digests[clip.path], clip.start, clip.end, clip.channel] if is_file else None)
+            place = [clip.start, clip.end, clip.channel, *scenes[row : row + 1]]
+            self._keys.append([digests[clip.path], *place] if is_file else None)
             if not is_file or not all(cache.has(self._keys[row]) for cache in self._caches):
                 try:
                     if (recording := clip.waveform or clip.path) not in seconds:
@@ -97,7 +116,7 @@ class Encoding:
             if row in self.faults:
                 yield Encoded(None, f"{UNREADABLE}: {self.faults[row]}")
             elif "features" not in entries[0]:
-                yield Encoded(None, "silent")
+                yield Encoded(None, "silent" if entries[0]["silent"] else NO_SPEECH)
             else:
                 yield Encoded(
                     [entry["features"] for entry in entries], "damaged audio" * int(entries[0]["damaged"])
@@ -124,17 +143,31 @@ class Encoding:
 
     def _encode(self, clips: Iterable[tuple[int, Decoded]], afresh: bool = False) -> None:
         for batch in _batches(clips):
-            audible = [row for row, decoded in batch.items() if not is_silent(decoded.samples)]
+            audible = self._to_hear({row: decoded.samples for row, decoded in batch.items()})
             for slot, (encoder, cache) in enumerate(zip(self.encoders, self._caches, strict=True)):
                 rows = [row for row in batch if afresh or not cache.has(self._keys[row])]
                 heard = [row for row in audible if row in rows]
-                arrays = encoder([batch[row].samples for row in heard]) if heard else []
+                arrays = encoder([audible[row] for row in heard]) if heard else []
                 features = dict(zip(heard, arrays, strict=True))
                 for row in rows:
                     entry = {"damaged": np.array(batch[row].is_damaged)}
-                    entry |= {"features": features[row]} if row in features else {}
+                    entry |= (
+                        {"features": features[row]}
+                        if row in features
+                        else {"silent": np.array(is_silent(batch[row].samples))}
+                    )
                     if not (self._keys[row] and cache.put(self._keys[row], entry)) or afresh:
                         self._uncached[row, slot] = entry
+
+    def _to_hear(self, clips: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
+        """What the encoders get of each clip, if anything."""
+        from speakergraph.audio.detection import find_speech
+
+        whole = (None if is_silent(samples) else slice(None) for samples in clips.values())
+        spans = zip(clips, find_speech(list(clips.values())) if self.speech else whole, strict=True)
+        if self.augmentation:
+            return {row: self.augmentation(clips[row], span, self.scenes[row]) for row, span in spans if span}
+        return {row: clips[row][span] for row, span in spans if span}
 
 
 def encode_clips(

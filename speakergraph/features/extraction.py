@@ -10,7 +10,7 @@ import numpy as np
 from speakergraph.corpus.corpus import Corpus, CorpusWriter
 from speakergraph.corpus.manifest import Manifest
 from speakergraph.errors import InputError, refuse, some
-from speakergraph.features.encoding import UNREADABLE, AudioEncoder, Encoded, Encoding
+from speakergraph.features.encoding import NO_SPEECH, UNREADABLE, AudioEncoder, Encoded, Encoding
 from speakergraph.features.faces import read_faces
 from speakergraph.features.front_ends import make_audio_encoder, make_text_encoder
 from speakergraph.progress import tracked
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 COLUMN_OF = {"text": "text", "visual": "visual", "audio": "path"}
 FACE_STEP_SECONDS = 0.2
 MAX_TRANSCRIPT_CHARACTERS = 50_000
+_OTHER_SOUNDS_SHARE, _OTHER_SOUNDS_SHARE_OF_CLASS = 0.04, 0.15  # the detector misses up to 2% of acted speech
 
 
 def extract(
@@ -54,7 +55,10 @@ def extract(
             encoders.insert(0, make_audio_encoder(audio_encoder, recorded.get("audio"), device))
             made.setdefault("audio", encoders[0].settings)
         heard = [row for row, clip in enumerate(manifest.clips) if clip and encoders]
-        encoding = Encoding([clip for clip in manifest.clips if clip and encoders], encoders)
+        clips = [clip for clip in manifest.clips if clip and encoders]
+        # Cut to its speech, a row's audio would no longer be in step with its face.
+        speech = bool(recorded.get("speech") if front_end else "visual" not in read)
+        encoding = Encoding(clips, encoders, speech)
         overlong = _overlong_transcripts(manifest) if "text" in read else []
 
         def check() -> None:
@@ -70,6 +74,11 @@ def extract(
             tokens = reader.stream([text for text in manifest.texts if text])
         encoding.run()
         check()
+        if speech and not front_end and _has_other_sounds(manifest, heard, encoding):
+            logger.info(
+                "%s has labelled sounds other than speech, so each clip is heard whole.", manifest.source
+            )
+            speech, encoding = False, Encoding(clips, encoders)
         sounds, notes, voices = iter(encoding), [], {}
         for row in tracked(range(len(manifest)), "Storing features"):
             sound, note = next(sounds) if manifest.clips[row] and encoders else Encoded(None)
@@ -90,10 +99,25 @@ def extract(
             emotions=manifest.emotions,
             y=manifest.y,
             voice=voice_matrix(voices, len(manifest)),
-            front_end=made | ({"voice": voice_encoder.settings} if voice_encoder and voices else {}),
+            front_end=made
+            | ({"voice": voice_encoder.settings} if voice_encoder and voices else {})
+            | ({"speech": "silero"} if speech and "audio" in made else {}),
         )
     _report_notes(corpus)
     return corpus
+
+
+def _has_other_sounds(manifest: Manifest, heard: list[int], encoding: Encoding) -> bool:
+    """Whether so many labelled rows lack speech, in all or of one class, that they must be meant."""
+    if manifest.y is None:
+        return False
+    y, lacks = manifest.y[heard], np.array([encoded.note == NO_SPEECH for encoded in encoding], bool)
+    classes = y.T > 0 if y.ndim == 2 else y == np.arange(len(manifest.emotions))[:, None]
+    groups = [
+        (classes.any(axis=0), _OTHER_SOUNDS_SHARE),
+        *((rows, _OTHER_SOUNDS_SHARE_OF_CLASS) for rows in classes),
+    ]
+    return any(lacks[rows].sum() > share * rows.sum() for rows, share in groups)
 
 
 def _widths(source: str, has: dict[str, bool], front_end: Mapping[str, Any] | None) -> dict[str, int | None]:

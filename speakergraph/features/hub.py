@@ -201,7 +201,7 @@ def _weight_files(folder: Path) -> list[Path]:
 
 def _hub_folder(name: str, commit: str | None, alternative: str) -> Path:
     try:
-        import huggingface_hub
+        import huggingface_hub.constants
     except ImportError as error:
         raise UnavailableError(f"{name} is a pretrained model. {_INSTALL}, or {alternative}.") from error
     repository = Path(huggingface_hub.constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")

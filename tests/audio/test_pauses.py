@@ -1,10 +1,14 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from speakergraph.audio.pauses import segments
+from speakergraph.audio import pauses
 from tests.features.samples import noise
+
+segments = partial(pauses.segments, speech=False)
 
 
 def recording(*seconds, floor=0.01):

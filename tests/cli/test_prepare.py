@@ -46,7 +46,7 @@ def test_prepare_says_what_it_stored_and_what_would_stop_training(tmp_path):
 def test_the_cache_is_shown_and_cleared_and_nothing_else_is_removed(tmp_path):
     run(*PREPARE)
     (tmp_path / "cache" / "mine.txt").touch()
-    assert run("cache").startswith(f"{tmp_path / 'cache'}: 24 entries")
+    assert run("cache").startswith(f"{tmp_path / 'cache'}: 48 entries")
     assert "0 entries, 0.0 MB" in run("cache", "--clear")
     assert [path.name for path in (tmp_path / "cache").iterdir()] == ["mine.txt"]
 
@@ -60,7 +60,7 @@ CorpusWriter._store = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
 load_corpus("manifest.csv", audio_encoder="logmel", out="corpus")
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9
-    assert (usage()[0], (tmp_path / "corpus").exists()) == (24, False)
+    assert (usage()[0], (tmp_path / "corpus").exists()) == (48, False)
     run(*PREPARE)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cache", "clips", "corpus", "manifest.csv"]
     np.testing.assert_equal(Corpus.open("corpus").features, load_corpus(".", audio_encoder="logmel").features)

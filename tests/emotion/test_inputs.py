@@ -91,7 +91,9 @@ def test_an_encoder_of_ones_own_must_be_passed_again(tmp_path):
             return [clip.reshape(-1, self.settings["size"]).std(axis=1, keepdims=True) for clip in clips]
 
     path = write_wav(tmp_path / "a.wav")
-    front_end = load_corpus(path, audio_encoder=Energy(4000)).front_end
+    front_end = load_corpus(
+        pd.DataFrame({"path": [path], "emotion": "hum"}), audio_encoder=Energy(4000)
+    ).front_end
     assert load_corpus(path, audio_encoder=Energy(4000), front_end=front_end).steps("audio", 0).shape == (
         4,
         1,
@@ -117,7 +119,7 @@ def test_a_folder_of_clips_and_a_long_recording(tmp_path):
     (tmp_path / "._b.WAV").write_text("what macOS leaves beside a file")
     (tmp_path / "notes.txt").touch()
     write_wav(tmp_path / "more" / "call.flac", np.tile(np.concatenate([np.zeros(32_000), noise(64_000)]), 3))
-    corpus = load_corpus(tmp_path, audio_encoder="logmel")
+    corpus = load_corpus(tmp_path, front_end={"audio": {"name": "logmel"}})  # of a run that hears any sound
     assert corpus.identifying == ["path", "start", "end"]
     np.testing.assert_allclose(
         corpus.table[["start", "end"]], [[np.nan] * 2, [1.8, 6.2], [7.8, 12.2], [13.8, 18]]
@@ -128,7 +130,7 @@ def test_a_folder_of_clips_and_a_long_recording(tmp_path):
 
 def test_a_ten_minute_clip_among_short_ones(tmp_path):
     paths = [write_wav(tmp_path / "short.wav"), write_wav(tmp_path / "long.wav", np.tile(sound(10), 60))]
-    corpus = load_corpus(pd.DataFrame({"path": paths}), audio_encoder="logmel")
+    corpus = load_corpus(pd.DataFrame({"path": paths, "emotion": "hum"}), audio_encoder="logmel")
     assert list(corpus.lengths) == [10, 6000]
     assert np.isfinite(corpus.voice).all()
 

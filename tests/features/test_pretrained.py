@@ -1,5 +1,7 @@
 import copy
+import os
 import shutil
+import subprocess
 import sys
 
 import huggingface_hub
@@ -136,7 +138,7 @@ def test_a_downloaded_model_needs_no_network_and_no_transformers(whisper, tmp_pa
     assert (encoder.settings["revision"], len(encoder([sound()])[0])) == ("a" * 40, 5)
     with pytest.raises(InputError, match=r"no route.*`audio_encoder` logmel"):
         PretrainedEncoder("someone/other")
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    monkeypatch.setitem(sys.modules, "huggingface_hub.constants", None)
     with pytest.raises(InputError, match=r"speakergraph\[pretrained\].*`audio_encoder` logmel"):
         PretrainedEncoder("someone/tiny")
 
@@ -194,3 +196,10 @@ def test_the_chosen_device_reaches_the_encoder(whisper, monkeypatch):
     monkeypatch.setenv("LOCAL_RANK", "2")
     devices = [make_audio_encoder(whisper[0], device=name)._checkpoint.device for name in ("cpu", None)]
     assert list(map(str, devices)) == ["cpu", "cuda:2"]
+
+
+def test_a_model_is_looked_for_in_a_new_process(tmp_path):
+    code = "from speakergraph.features.pretrained import PretrainedEncoder; PretrainedEncoder()"
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    result = subprocess.run([sys.executable, "-c", code], env=offline, capture_output=True, text=True)
+    assert "HF_HUB_OFFLINE stops downloads" in result.stderr
