@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from speakergraph.cli import cache, compare, crossval, demo, emotion, graph, prepare, speaker
+from speakergraph.cli import cache, compare, crossval, demo, emotion, graph, predict, prepare, speaker
 from speakergraph.errors import InputError
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
-    emotion.predict,
+    predict.predict,
     emotion.train,
     emotion.evaluate,
     prepare.prepare,
