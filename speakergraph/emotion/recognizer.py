@@ -32,7 +32,7 @@ from speakergraph.emotion.processes import launch
 from speakergraph.emotion.scoring import LEARNT_PARTS, parts_learnt, relabelled, scored_rows
 from speakergraph.emotion.settings import Settings, choose_settings, not_applicable
 from speakergraph.errors import InputError
-from speakergraph.features.encoding import AudioEncoder
+from speakergraph.features.encoding import NO_SPEECH, AudioEncoder
 from speakergraph.metrics.emotion import emotion_metrics
 from speakergraph.nn.pamfn import PAMFN
 from speakergraph.storage import StrPath
@@ -190,6 +190,8 @@ class EmotionRecognizer:
             )
         steps, absent = len(corpus.features[next(iter(shared))]), np.zeros(len(corpus), bool)
         present = {name: corpus.present.get(name, absent) for name in widths}
+        if "speech" in front_end:
+            present["audio"] = present["audio"] & (corpus.table["note"] != NO_SPEECH).to_numpy()
         features = {
             name: corpus.features[name] if name in shared else np.zeros((steps, width), np.float16)
             for name, width in widths.items()

@@ -74,14 +74,17 @@ def extract(
             tokens = reader.stream([text for text in manifest.texts if text])
         encoding.run()
         check()
-        if speech and not front_end and _has_other_sounds(manifest, heard, encoding):
-            logger.info(
-                "%s has labelled sounds other than speech, so each clip is heard whole.", manifest.source
-            )
+        lacks_speech = np.array(
+            [sound.note == NO_SPEECH for sound in encoding] if speech and not front_end else [], bool
+        )
+        if lacks_speech.any() and _are_meant(lacks_speech, manifest, heard):
+            logger.info("%s holds sounds other than speech, so each clip is heard whole.", manifest.source)
             speech, encoding = False, Encoding(clips, encoders)
         sounds, notes, voices = iter(encoding), [], {}
         for row in tracked(range(len(manifest)), "Storing features"):
             sound, note = next(sounds) if manifest.clips[row] and encoders else Encoded(None)
+            if manifest.y is None and lacks_speech.any() and not speech and sound:
+                note = NO_SPEECH  # so that a run for speech still gives it no emotion
             if sound and voice_encoder:
                 voices[row] = sound[-1]
             notes.append(f"{UNREADABLE}: {faces.faults[row]}" if row in faces.faults else note)
@@ -107,11 +110,11 @@ def extract(
     return corpus
 
 
-def _has_other_sounds(manifest: Manifest, heard: list[int], encoding: Encoding) -> bool:
-    """Whether so many labelled rows lack speech, in all or of one class, that they must be meant."""
+def _are_meant(lacks: np.ndarray, manifest: Manifest, heard: list[int]) -> bool:
+    """Whether so many of the ``heard`` rows lack speech, in all or of one class, that they must be meant."""
     if manifest.y is None:
-        return False
-    y, lacks = manifest.y[heard], np.array([encoded.note == NO_SPEECH for encoded in encoding], bool)
+        return bool(lacks.all())
+    y = manifest.y[heard]
     classes = y.T > 0 if y.ndim == 2 else y == np.arange(len(manifest.emotions))[:, None]
     groups = [
         (classes.any(axis=0), _OTHER_SOUNDS_SHARE),

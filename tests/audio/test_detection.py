@@ -95,3 +95,19 @@ def test_real_speech_is_kept_and_real_sounds_are_not(shared_data):
 
     assert share_found(sorted((shared_data / "emovo/audio").iterdir())[::4]) >= 0.99
     assert share_found(sorted((shared_data / "non-speech/audio").glob("esc*"))) <= 0.06
+
+
+def test_a_run_for_speech_gives_prepared_sounds_no_emotion(shared_data, tmp_path):
+    run = sg.EmotionRecognizer("lf-lstm", epochs=1).fit(
+        sg.load_corpus(
+            pd.read_csv(shared_data / "emovo/manifest.csv")[::5].assign(
+                path=lambda rows: f"{shared_data}/emovo/" + rows["path"]
+            ),
+            audio_encoder="logmel",
+            needs_voices=lambda _: False,
+        )
+    )
+    path = write_wav(tmp_path / "tone.wav", DIAL_TONE)
+    for given in (path, sg.load_corpus(path, audio_encoder="logmel")):
+        [row] = run.predict(given).to_dict("records")
+        assert (pd.isna(row["prediction"]), row["note"]) == (True, "no speech")
