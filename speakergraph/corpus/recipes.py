@@ -106,7 +106,9 @@ def read_recipe(folder: Path, files: list[Path]) -> pd.DataFrame | None:
 
 def read_layout(folder: Path, files: list[Path]) -> pd.DataFrame:
     """Return each file's ``emotion`` and ``split``, where the folders at one depth are named for them."""
-    levels = pd.DataFrame([path.relative_to(folder).parts[:-1] for path in files], dtype=str).fillna("")
+    levels = pd.DataFrame(
+        [dict(enumerate(path.relative_to(folder).parts[:-1])) for path in files], dtype=str
+    ).fillna("")
     found = {}
     for _, names in levels.items():
         distinct = pd.Series(names[names != ""].str.casefold().unique())

@@ -108,6 +108,6 @@ def test_a_run_for_speech_gives_prepared_sounds_no_emotion(shared_data, tmp_path
         )
     )
     path = write_wav(tmp_path / "tone.wav", DIAL_TONE)
-    for given in (path, sg.load_corpus(path, audio_encoder="logmel")):
-        [row] = run.predict(given).to_dict("records")
+    for inputs in (path, sg.load_corpus(path, audio_encoder="logmel")):
+        [row] = run.predict(inputs).to_dict("records")
         assert (pd.isna(row["prediction"]), row["note"]) == (True, "no speech")
