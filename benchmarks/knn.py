@@ -12,7 +12,7 @@ from speakergraph import load_corpus
 from speakergraph.graph.build import unconnected_graph
 from speakergraph.graph.data import UtteranceGraph
 from speakergraph.graph.edges import connect
-from speakergraph.graph.knn import nearest_neighbours
+from speakergraph.graph.knn import LARGEST_EXACT_SEARCH, nearest_neighbours
 
 K = 16
 # Brute force costs the same for every query, so above this many the peer's time is scaled from a sample.
@@ -32,6 +32,8 @@ def distinct_voices(count: int) -> Row:
         "ours": partial(connect, data, None, voices, K),
         "peer": lambda: NearestNeighbors(n_neighbors=K + 1).fit(voices.numpy()).kneighbors(queries),
     }
+    # Loading the compiled search is paid once in a process.
+    nearest_neighbours(voices[:5000], K, count <= LARGEST_EXACT_SEARCH)
     seconds = race(contenders, rounds=3 if count <= PEER_QUERIES else 1, warm_up=0)
     peer = "scikit-learn" if len(queries) == count else f"scikit-learn, scaled from {len(queries):,} queries"
     row = against_peer(
@@ -60,5 +62,5 @@ def real_voices(corpus: Path) -> Row:
 def run(quick: bool, corpus: Path | None) -> list[Row]:
     if corpus:
         return [real_voices(corpus)]
-    sizes, speaker_sizes = ([500], [500]) if quick else ([23_000, 230_000], [10_000, 100_000])
+    sizes, speaker_sizes = ([500], [500]) if quick else ([23_000, 230_000, 1_000_000], [10_000, 100_000])
     return [*map(distinct_voices, sizes), *map(one_speaker, speaker_sizes)]

@@ -9,7 +9,7 @@ import speakergraph
 
 PACKAGE = Path(speakergraph.__file__).parent
 LAYERS = [
-    {"devices", "downloads", "errors", "limits", "matmul", "progress", "storage"},
+    {"devices", "downloads", "errors", "limits", "matmul", "progress", "simd", "storage"},
     {"graph", "nn", "metrics"},
     {"audio"},
     {"corpus"},
@@ -21,7 +21,7 @@ LAYERS = [
     {"cli"},
     {"__init__", "__main__"},
 ]
-HEAVY = {"av", "faiss", "h5py", "lightning", "matplotlib", "pandas", "sklearn", "soundfile", "transformers"}
+HEAVY = {"av", "numba", "h5py", "lightning", "matplotlib", "pandas", "sklearn", "soundfile", "transformers"}
 
 
 def layer(part):

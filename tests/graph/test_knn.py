@@ -1,5 +1,3 @@
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -9,7 +7,7 @@ from benchmarks.workloads import clustered_voices, same_centre_recall
 from speakergraph.graph.knn import nearest_neighbours
 
 
-@pytest.mark.parametrize("count", [2, 50, 1501])
+@pytest.mark.parametrize("count", [2, 50, 4501])
 def test_exact_search_matches_scikit_learn(count):
     vectors = clustered_voices(count, 24)
     similarity, found = nearest_neighbours(vectors, 8)
@@ -28,11 +26,21 @@ def test_approximate_search_finds_nearly_all_true_neighbours_with_exact_similari
     assert all(len({row, *heard}) == 17 for row, heard in enumerate(found.tolist()))
 
 
-def test_faiss_is_never_loaded_on_macos(monkeypatch):
-    monkeypatch.setattr(sys, "platform", "darwin")
-    monkeypatch.setitem(sys.modules, "faiss", None)
-    vectors = clustered_voices(100, 8)
-    assert nearest_neighbours(vectors, 3, exact=False)[1].equal(nearest_neighbours(vectors, 3)[1])
+@pytest.mark.parametrize("exact", [True, False])
+def test_threads_change_nothing(exact):
+    vectors, threads, results = clustered_voices(4200, 10), torch.get_num_threads(), []
+    for count in (1, 2):
+        torch.set_num_threads(count)
+        results.append(nearest_neighbours(vectors, 5, exact))
+        assert torch.get_num_threads() == count
+    torch.set_num_threads(threads)
+    torch.testing.assert_close(*results)
+
+
+def test_approximate_search_follows_vectors_that_all_point_one_way():
+    vectors = torch.nn.functional.normalize(clustered_voices(3000, 12) + 1)
+    exact, rough = (nearest_neighbours(vectors, 48, exact)[1] for exact in (True, False))
+    assert (exact[:, :, None] == rough[:, None]).any(2).float().mean() > 0.95
 
 
 def test_approximate_search_copes_with_identical_vectors():

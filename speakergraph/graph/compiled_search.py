@@ -1,0 +1,190 @@
+"""The searches of :mod:`speakergraph.graph.knn` for many vectors.
+
+Each vector keeps a sorted list of the best found so far. Scores are made a cache-sized block at a time and
+offered to the lists at once, so no matrix of them is ever stored.
+"""
+
+import math
+
+import numpy as np
+import torch
+from numba import prange
+from numpy import float32, ndarray
+from torch import Tensor
+from torch.nn import functional
+
+from speakergraph.simd import TILE_COLUMNS, compiled, multiply, panels, room_for_sums, spread, threaded
+
+BLOCK_ROWS, BLOCK_COLUMNS = 64, 512
+# Hashing costs more with more buckets, and comparing within them less.
+BUCKETS_PER_ROOT = 1.5
+TABLES = 12
+# Many equal vectors fall in one bucket, which is then cut at this multiple of the mean size.
+LARGEST_BUCKET = 8
+SHORTEST_LIST, FOLLOWED, FOLLOWING_ROUNDS = 16, 10, 2
+
+
+@compiled
+def _offer(similarity: ndarray, found: ndarray, row: int, other: int, score: float) -> None:
+    """Put ``other``, whose score beats the list's last, in its place unless it is there already."""
+    place, known = found.shape[1] - 1, other == row
+    for at in range(found.shape[1]):
+        known |= found[row, at] == other
+    if not known:
+        while place > 0 and similarity[row, place - 1] < score:
+            similarity[row, place], found[row, place] = similarity[row, place - 1], found[row, place - 1]
+            place -= 1
+        similarity[row, place], found[row, place] = score, other
+
+
+@compiled
+def _gather(block: ndarray, vectors: ndarray, rows: ndarray) -> None:
+    for at in range(len(rows)):
+        for j in range(vectors.shape[1]):
+            block[at, j] = vectors[rows[at], j]
+
+
+@compiled
+def _hash(part: int, parts: int, vectors: ndarray, pivots: ndarray, lean: ndarray, buckets: ndarray) -> None:
+    """Give each vector the pivot, or its opposite, that it lies furthest along once ``lean`` is taken off."""
+    block, sums = np.zeros((BLOCK_ROWS, vectors.shape[1]), float32), room_for_sums(BLOCK_ROWS, pivots)
+    bits = sums.view(np.int32)
+    for first in range(part * BLOCK_ROWS, len(vectors), parts * BLOCK_ROWS):
+        rows = np.arange(first, min(first + BLOCK_ROWS, len(vectors)))
+        _gather(block, vectors, rows)
+        multiply(sums, block, pivots, len(rows))
+        for at in range(len(rows)):
+            for j in range(len(lean)):
+                sums[at, j] -= lean[j]
+            # With its column in a magnitude's low bits, a maximum of integers, which vectorises, finds both.
+            best = np.int32(0)
+            for j in range(len(lean)):
+                best = max(best, np.int32(bits[at, j] & 0x7FFFC000 | j))
+            buckets[rows[at]] = 2 * (best & 0x3FFF) + (sums[at, best & 0x3FFF] > 0)
+
+
+@compiled
+def _compare(
+    part: int,
+    parts: int,
+    vectors: ndarray,
+    order: ndarray,
+    jobs: ndarray,
+    similarity: ndarray,
+    found: ndarray,
+) -> None:
+    """For each job, offer the vectors of its second span of ``order`` to those of its first."""
+    width = vectors.shape[1]
+    block, matrix = (
+        np.zeros((BLOCK_ROWS, width), float32),
+        np.zeros((BLOCK_COLUMNS // TILE_COLUMNS, width, TILE_COLUMNS), float32),
+    )
+    sums = room_for_sums(BLOCK_ROWS, matrix)
+    for job in range(part, len(jobs), parts):
+        for column in range(jobs[job, 2], jobs[job, 3], BLOCK_COLUMNS):
+            others = order[column : min(column + BLOCK_COLUMNS, jobs[job, 3])]
+            for at in range(len(others)):
+                for j in range(width):
+                    matrix[at // TILE_COLUMNS, j, at % TILE_COLUMNS] = vectors[others[at], j]
+            used = matrix[: (len(others) + TILE_COLUMNS - 1) // TILE_COLUMNS]
+            for first in range(jobs[job, 0], jobs[job, 1], BLOCK_ROWS):
+                rows = order[first : min(first + BLOCK_ROWS, jobs[job, 1])]
+                _gather(block, vectors, rows)
+                multiply(sums, block, used, len(rows))
+                for at in range(len(rows)):
+                    row, least, better = rows[at], similarity[rows[at], -1], 0
+                    for j in range(len(others)):
+                        better += sums[at, j] > least
+                    for j in range(len(others) if better else 0):
+                        if sums[at, j] > least:
+                            _offer(similarity, found, row, others[j], sums[at, j])
+                            least = similarity[row, -1]
+
+
+@compiled
+def _follow(
+    part: int,
+    parts: int,
+    vectors: ndarray,
+    order: ndarray,
+    closest: ndarray,
+    similarity: ndarray,
+    found: ndarray,
+) -> None:
+    """Offer each vector its closest neighbours' closest, which mends most misses."""
+    candidates, seen = np.empty(closest.shape[1] ** 2, np.int32), np.full(1024, -1, np.int32)
+    scores = np.empty(len(candidates), float32)
+    for row in order[part * len(order) // parts : (part + 1) * len(order) // parts]:
+        count, seen[:] = 0, -1
+        for other in found[row]:
+            seen[other & 1023] = other
+        for middle in closest[row]:
+            for other in closest[middle]:
+                if seen[other & 1023] != other:
+                    seen[other & 1023] = candidates[count] = other
+                    count += 1
+        for at in range(count):
+            score = float32(0)
+            for j in range(vectors.shape[1]):
+                score += vectors[row, j] * vectors[candidates[at], j]
+            scores[at] = score
+        for at in range(count):
+            if scores[at] > similarity[row, -1]:
+                _offer(similarity, found, row, candidates[at], scores[at])
+
+
+@threaded
+def _hash_parts(parts: int, arrays: tuple) -> None:
+    for part in prange(parts):
+        _hash(np.intp(part), parts, *arrays)
+
+
+@threaded
+def _compare_parts(parts: int, arrays: tuple) -> None:
+    for part in prange(parts):
+        _compare(np.intp(part), parts, *arrays)
+
+
+@threaded
+def _follow_parts(parts: int, arrays: tuple) -> None:
+    for part in prange(parts):
+        _follow(np.intp(part), parts, *arrays)
+
+
+def _empty_lists(count: int, k: int) -> tuple[Tensor, Tensor]:
+    return torch.full((count, k), -math.inf, dtype=torch.float32), torch.arange(count, dtype=torch.int32)[
+        :, None
+    ].repeat(1, k)
+
+
+def exact(vectors: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    count, threads, lists = len(vectors), torch.get_num_threads(), _empty_lists(len(vectors), k)
+    jobs = [(count * part // threads, count * (part + 1) // threads, 0, count) for part in range(threads)]
+    spread(_compare, _compare_parts, threads, vectors, torch.arange(count), torch.tensor(jobs), *lists)
+    return lists
+
+
+def approximate(vectors: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Compare the vectors that share a bucket in any of several tables, then follow their neighbours.
+
+    A table's pivots are a sample of the vectors, less their mean, so its buckets follow the data's shape.
+    """
+    count, threads, generator = len(vectors), torch.get_num_threads(), torch.Generator().manual_seed(0)
+    lists, mean = _empty_lists(count, max(k, SHORTEST_LIST)), vectors.mean(0)
+    size = max(1, min(int(BUCKETS_PER_ROOT * math.sqrt(count)), count // (4 * k), 1 << 15) // 2)
+    buckets = torch.empty(count, dtype=torch.int32)
+    for _ in range(TABLES):
+        pivots = functional.normalize(
+            vectors[torch.randint(count, (size,), generator=generator)] - mean, dim=1
+        )
+        spread(_hash, _hash_parts, threads, vectors, panels(pivots.T), pivots @ mean, buckets)
+        shuffled = torch.randperm(count, generator=generator)
+        ordered, order = buckets[shuffled].sort(stable=True)
+        order = shuffled[order]
+        place = torch.arange(count) - torch.searchsorted(ordered, ordered)
+        first = (place % (LARGEST_BUCKET * count // (2 * size)) == 0).nonzero()[:, 0]
+        spans = torch.stack([first, functional.pad(first[1:], (0, 1), value=count)], 1)
+        spread(_compare, _compare_parts, threads, vectors, order, spans.repeat(1, 2), *lists)
+    for _ in range(FOLLOWING_ROUNDS):
+        spread(_follow, _follow_parts, threads, vectors, order, lists[1][:, :FOLLOWED].clone(), *lists)
+    return lists
