@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from speakergraph.graph.build import utterance_graph as utterance_graph
     from speakergraph.graph.data import UtteranceGraph as UtteranceGraph
     from speakergraph.graph.loader import GraphLoader as GraphLoader
+    from speakergraph.graph.transform import SpeakerGraph as SpeakerGraph
     from speakergraph.nn.amfn import AMFN as AMFN
     from speakergraph.nn.chunking import Chunking as Chunking
     from speakergraph.nn.graph_mfn import GraphMFN as GraphMFN
@@ -41,6 +42,7 @@ _MODULES = {
     "MFN": "nn.mfn",
     "PAMFN": "nn.pamfn",
     "SaGMN": "nn.sagmn",
+    "SpeakerGraph": "graph.transform",
     "SpeakerVerifier": "speaker.verifier",
     "UtteranceGraph": "graph.data",
     "load_corpus": "emotion.inputs",

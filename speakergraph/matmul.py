@@ -1,30 +1,30 @@
 """Matrix products on the fastest back end at hand.
 
 PyTorch sends float32 products on a CPU to its BLAS, which on some processors runs at under half of
-oneDNN's rate. oneDNN has no public entry for float32, so its private ones are called here and nowhere else.
+oneDNN's rate. oneDNN has no public entry for float32, so its private one is called here and nowhere else.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 # Below this many multiply-adds, oneDNN's set-up costs more than it saves.
 SMALLEST_ONEDNN_PRODUCT = 1 << 20
-SMALLEST_REPEATED_PRODUCT = 1 << 19
 LARGEST_UNROUNDED_ROWS = 64
 HAS_ONEDNN = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    and all(hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight"))
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
-        x.numel() * weight.shape[0] >= SMALLEST_ONEDNN_PRODUCT
+        not torch.compiler.is_compiling()
+        and x.numel() * weight.shape[0] >= SMALLEST_ONEDNN_PRODUCT
         and HAS_ONEDNN
         and bool(torch.backends.mkldnn.enabled)
         and x.is_cpu
@@ -39,15 +39,11 @@ def _row_unit(rows: int) -> int:
     return 1 << rows.bit_length() - 5 if rows > LARGEST_UNROUNDED_ROWS else 1
 
 
-def _onednn(weight: Tensor, reused_on_rows: int = 0) -> Callable[..., Tensor]:
-    """Return ``multiply(x, bias=None)``. A weight that will be reused is laid out for the kernel once."""
-    if reused_on_rows:
-        weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), reused_on_rows)
-    elif not weight.mT.is_contiguous():
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if not weight.mT.is_contiguous():
         # It falls back on a very slow reference kernel for a weight with gaps between its rows.
         weight = weight.contiguous()
-    product = torch.ops.mkldnn._linear_pointwise.default
-    return lambda x, bias=None: product(x, weight, bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -57,7 +53,7 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if spare := -len(rows) % _row_unit(len(rows)):
         rows = torch.cat([rows, rows.new_zeros(spare, rows.shape[1])])
     # Shrunk rather than sliced, since autograd forbids changing a custom function's view in place.
-    return _onednn(weight)(rows, bias).resize_(*x.shape[:-1], len(weight))
+    return _onednn(rows, weight, bias).resize_(*x.shape[:-1], len(weight))
 
 
 def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
@@ -65,10 +61,10 @@ def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     if not _suits_onednn(grad, x.T):
         return grad.T @ x
     whole = len(x) - len(x) % _row_unit(len(x))
-    # The left operand is copied to transpose it, so the narrower one goes there.
-    left, right = (grad, x) if grad.shape[1] <= 2 * x.shape[1] else (x, grad)
-    product = _onednn(right[:whole].T)(left[:whole].T).addmm_(left[whole:].T, right[whole:])
-    return product if left is grad else product.T
+    # As a convolution's gradient over a column of pixels, which needs no transposed copy of either operand.
+    images = [rows[None, :whole, None].contiguous().permute(0, 3, 1, 2) for rows in (grad, x)]
+    product = conv2d_weight(images[1], (grad.shape[1], x.shape[1], 1, 1), images[0])
+    return product.flatten(1).addmm_(grad[whole:].T, x[whole:])
 
 
 class _Linear(torch.autograd.Function):
@@ -95,17 +91,3 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if learns and torch.is_grad_enabled() and _suits_onednn(x, weight):
         return _Linear.apply(x, weight, bias)
     return _product(x, weight, bias)
-
-
-def accumulator(weight: Tensor, sizes: list[int]) -> Callable[[Tensor, Tensor], object]:
-    """Return ``add(total, x)``, which adds ``x @ weight.T`` to ``total`` in place.
-
-    It is for a loop in which ``x`` has each of ``sizes`` rows.
-    """
-    transposed = weight.T
-    if not _suits_onednn(weight.new_empty(max(sizes), weight.shape[1]), weight):
-        return lambda total, x: total.addmm_(x, transposed)
-    multiply, fewest_rows = _onednn(weight, max(sizes)), SMALLEST_REPEATED_PRODUCT / weight.numel()
-    return lambda total, x: (
-        total.add_(multiply(x)) if x.shape[0] >= fewest_rows else total.addmm_(x, transposed)
-    )

@@ -24,22 +24,10 @@ def test_linear_and_its_gradients_match_torch(rows, inputs, outputs, onednn, mon
 @pytest.mark.skipif(not matmul.HAS_ONEDNN, reason="no oneDNN")
 def test_onednn_sees_only_the_given_rows_and_nothing_once_it_is_switched_off(monkeypatch):
     seen, onednn = [], matmul._onednn
-    monkeypatch.setattr(matmul, "_onednn", lambda weight: lambda x, bias: seen.append(x) or onednn(weight)(x))
+    monkeypatch.setattr(matmul, "_onednn", lambda x, *rest: seen.append(x) or onednn(x, *rest))
     storage, weight = torch.randn(400, 40), torch.randn(200, 40)
     storage[301:] = torch.nan
     matmul.linear(storage[:301], weight)
     with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
         matmul.linear(storage[:301], weight)
     assert [bool(x.isfinite().all()) for x in seen] == [True]
-
-
-@pytest.mark.parametrize("onednn", sorted({False, matmul.HAS_ONEDNN}))
-def test_an_accumulator_adds_products_of_every_size(onednn, monkeypatch):
-    monkeypatch.setattr(matmul, "HAS_ONEDNN", onednn)
-    torch.manual_seed(0)
-    weight, sizes = torch.randn(520, 130), [70, 33, 8, 1]
-    add = matmul.accumulator(weight, sizes)
-    for size in sizes:
-        x, total = torch.randn(size, 130), torch.ones(size, 520)
-        add(total, x)
-        torch.testing.assert_close(total, 1 + x @ weight.T, atol=1e-4, rtol=1e-4)

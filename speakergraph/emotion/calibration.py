@@ -14,9 +14,11 @@ from torch_geometric.utils import scatter
 from speakergraph.emotion.conditions import rehearsal_graphs
 from speakergraph.emotion.graphs import Utterances
 from speakergraph.emotion.losses import BalancedLoss
-from speakergraph.emotion.network import Network, Reading
+from speakergraph.emotion.network import Network
 from speakergraph.emotion.settings import Settings
 from speakergraph.graph.data import UtteranceGraph
+from speakergraph.graph.loader import GraphLoader
+from speakergraph.nn.utterance_model import Reading
 
 # How many nats of valid loss it takes to move a parameter one unit from where it starts.
 PRIOR_STRENGTH = {
@@ -27,12 +29,12 @@ PRIOR_STRENGTH = {
     "log_scale": 1.0,
     "offset": 0.1,
 }
-# The weight on the squared loss by which any kind of company does worse than being alone.
+# The weight on the squared loss by which any kind of neighbourhood does worse than being alone.
 HARM_PENALTY = 5.0
 # Speakers of one mood are staged, so gains on them count for little. Else the gate would learn to smooth.
 STAGED_REWARD = 0.15
 MULTI_LABEL_READING = (0.0, 0.3, 0.8, 0.0)
-CENTRE_SAMPLE = 2000
+TRAIN_SAMPLE = 4096
 
 
 def calibrate(network: Network, train: UtteranceGraph, valid: Utterances, settings: Settings) -> None:
@@ -42,6 +44,9 @@ def calibrate(network: Network, train: UtteranceGraph, valid: Utterances, settin
     class is the best choice for UAR. Multi-label ones follow each emotion's real rate, which makes that
     rate the best threshold.
     """
+    sample = _sample(train)
+    for model in network.eval().models:
+        model.fit_statistics(sample, network.chunking())
     y = valid.nodes.y.to(network.offset.device)
     loss, whole = BalancedLoss(y, len(network.offset), network.multi_label), valid.graph(settings)
     targets, reading = loss.targets(y), next(network.read([whole]))
@@ -63,12 +68,14 @@ def calibrate(network: Network, train: UtteranceGraph, valid: Utterances, settin
     alone = reading.logits if reading.alone is None else reading.alone
     _minimise(lambda: loss(network.calibrated(alone), targets).sum(), fitted)
     if network.gate is not None:
-        network.gate.centre.data.copy_(_typical_logits(network, train))
+        (typical,) = network.read([sample])
+        assert typical.alone is not None
+        network.gate.centre.copy_(typical.alone.mean(0))
         if network.multi_label:
             # The usual start takes a speaker's mean off, which is shown to be safe only for one of many.
-            network.gate.readings.data.copy_(torch.tensor(MULTI_LABEL_READING))
+            network.gate.readings.copy_(torch.tensor(MULTI_LABEL_READING))
         objective = _gate_objective(network, *rehearsal_graphs(valid, settings), loss, targets)
-        _minimise(objective, dict(network.gate.named_parameters("gate")))
+        _minimise(objective, dict(network.gate.named_buffers("gate")))
 
 
 def _gate_objective(
@@ -78,7 +85,7 @@ def _gate_objective(
     loss: BalancedLoss,
     targets: Tensor,
 ) -> Callable[[], Tensor]:
-    """The loss over all kinds of company, plus a penalty on each in which neighbours do harm."""
+    """The loss over all kinds of neighbourhood, plus a penalty on each in which neighbours do harm."""
     graphs, count, device = natural + staged, len(targets), targets.device
     readings = list(network.read(graphs))
     reading = Reading(*map(torch.cat, zip(*readings, strict=True)))
@@ -87,22 +94,24 @@ def _gate_objective(
     targets = targets.repeat(len(graphs), 1, 1)
     rewards = torch.tensor([1.0] * len(natural) + [STAGED_REWARD] * len(staged), device=device)
     rewards = (rewards / rewards.sum()).repeat_interleave(count)
-    company = 2 * torch.arange(len(graphs), device=device).repeat_interleave(count)
+    kind = 2 * torch.arange(len(graphs), device=device).repeat_interleave(count)
     if staged:
         # Counted apart, or the gate would learn to talk a calm speaker's one outburst down to calm.
-        company[len(natural) * count :] += torch.cat(list(map(_is_exception, staged))).to(company)
+        kind[len(natural) * count :] += torch.cat(list(map(_is_exception, staged))).to(kind)
 
     def objective() -> Tensor:
         losses = loss(network(reading), targets)
-        harm = scatter(losses - loss(network.calibrated(alone), targets), company, reduce="mean")
+        harm = scatter(losses - loss(network.calibrated(alone), targets), kind, reduce="mean")
         return losses @ rewards + count * HARM_PENALTY * harm.relu().square().sum()
 
     return objective
 
 
-def _minimise(loss: Callable[[], Tensor], fitted: dict[str, torch.nn.Parameter]) -> None:
+def _minimise(loss: Callable[[], Tensor], fitted: dict[str, Tensor]) -> None:
     """Minimise a loss, summed over valid utterances, plus each parameter's distance from its start."""
-    start = {name: parameter.detach().clone() for name, parameter in fitted.items()}
+    start = {name: value.clone() for name, value in fitted.items()}
+    for value in fitted.values():
+        value.requires_grad_()
     optimizer = torch.optim.LBFGS(
         fitted.values(), max_iter=100, tolerance_change=1e-4, line_search_fn="strong_wolfe"
     )
@@ -116,6 +125,8 @@ def _minimise(loss: Callable[[], Tensor], fitted: dict[str, torch.nn.Parameter])
         return total
 
     optimizer.step(closure)
+    for value in fitted.values():
+        value.requires_grad_(False).grad = None
 
 
 def _is_exception(data: UtteranceGraph) -> Tensor:
@@ -124,9 +135,7 @@ def _is_exception(data: UtteranceGraph) -> Tensor:
     return (2 * counts.amax(1) > counts.sum(1)) & (counts.argmax(1) != data.y)
 
 
-def _typical_logits(network: Network, train: UtteranceGraph) -> Tensor:
-    """The mean logits of an ordinary speaker, from a sample of train."""
-    sample = train.take(train.fingerprint.argsort()[:: -(-len(train.lengths) // CENTRE_SAMPLE)])
-    (reading,) = network.read([sample.set_edges(torch.empty(2, 0, dtype=torch.long), torch.empty(0))])
-    assert reading.alone is not None
-    return reading.alone.mean(0)
+def _sample(train: UtteranceGraph) -> UtteranceGraph:
+    """Some thousands of utterances, in whole neighbourhoods."""
+    loader = GraphLoader(train, TRAIN_SAMPLE, shuffle=True, generator=torch.Generator().manual_seed(0))
+    return loader.batch(loader.plan()[0])

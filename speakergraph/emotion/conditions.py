@@ -1,4 +1,4 @@
-"""The company in which an utterance may be predicted. A graph that helps in one can harm in another."""
+"""The conditions in which an utterance may be predicted. A graph that helps in one can harm in another."""
 
 from functools import partial
 
@@ -28,7 +28,7 @@ def evaluation_graphs(utterances: Utterances, settings: Settings) -> dict[str, U
 def rehearsal_graphs(
     utterances: Utterances, settings: Settings
 ) -> tuple[list[UtteranceGraph], list[UtteranceGraph]]:
-    """The company in which the speaker gate learns when to trust neighbours.
+    """The neighbourhoods in which the speaker gate learns when to trust neighbours.
 
     Returns:
         Graphs of random shares of each speaker, and graphs staged so that one or two emotions prevail.

@@ -62,20 +62,8 @@ class Utterances:
         speaker, k, between = torch.from_numpy(self.speaker), settings.k, settings.between_speakers
         voice = None if self.voice is None else torch.from_numpy(self.voice)
         data = copy.copy(self.nodes)
-        if call is None:
-            return connect(data, speaker, voice, k, between)
-        data.batch = torch.from_numpy(call).unique(return_inverse=True)[1]
-        data.speaker = speaker * (data.batch.max() + 1) + data.batch
-        data.embedding = None if voice is None else torch.empty(voice.shape)
-        edges, similarities = [], []
-        for rows in data.batch.argsort().split(data.batch.bincount().tolist()):
-            part = UtteranceGraph(lengths=data.lengths[rows], fingerprint=data.fingerprint[rows])
-            connect(part, speaker[rows], None if voice is None else voice[rows], k, between)
-            edges.append(rows[part.edge_index])
-            similarities.append(part.similarity)
-            if voice is not None:
-                data.embedding[rows] = part.embedding
-        return data.set_edges(torch.cat(edges, 1), torch.cat(similarities))
+        data.batch = None if call is None else torch.from_numpy(call).unique(return_inverse=True)[1]
+        return connect(data, speaker, voice, k, between)
 
     def alone(self, settings: Settings) -> UtteranceGraph:
         """The graph in which no utterance learns anything of another."""
@@ -140,6 +128,6 @@ def split_corpus(corpus: Corpus) -> Corpus:
     return with_splits(corpus, groups=groups)
 
 
-def corpus_graph(corpus: Corpus, k: int = Settings.k) -> UtteranceGraph:
-    """Return the graph of the rows of ``corpus`` that have any input, as the recogniser builds it."""
-    return Utterances.of(corpus).graph(Settings(k=k))
+def corpus_graph(corpus: Corpus, k: int = 48) -> UtteranceGraph:
+    """Return the graph of the rows of ``corpus`` that have any input, with similar voices linked too."""
+    return Utterances.of(corpus).graph(Settings(k=k, between_speakers=True))

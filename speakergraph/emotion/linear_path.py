@@ -37,12 +37,13 @@ class LinearPath(torch.nn.Module):
 
     weight: Tensor
     bias: Tensor
+    blend: Tensor
 
     def __init__(self, width: int, emotions: int) -> None:
         super().__init__()
         self.register_buffer("weight", torch.zeros(emotions, width))
         self.register_buffer("bias", torch.zeros(emotions))
-        self.blend = torch.nn.Parameter(torch.tensor([1.0, 0.0]))
+        self.register_buffer("blend", torch.tensor([1.0, 0.0]))
 
     def forward(self, logits: Tensor, own_logits: Tensor) -> Tensor:
         return self.blend[0] * logits + self.blend[1] * own_logits

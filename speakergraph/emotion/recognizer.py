@@ -27,7 +27,7 @@ from speakergraph.emotion.graphs import (
 )
 from speakergraph.emotion.inputs import Source, labelled_corpus, load_corpus, with_voices_by
 from speakergraph.emotion.neighbours import neighbour_table
-from speakergraph.emotion.network import Network, Reading
+from speakergraph.emotion.network import Network
 from speakergraph.emotion.processes import launch
 from speakergraph.emotion.scoring import LEARNT_PARTS, parts_learnt, relabelled, scored_rows
 from speakergraph.emotion.settings import Settings, choose_settings, not_applicable
@@ -35,6 +35,7 @@ from speakergraph.errors import InputError
 from speakergraph.features.encoding import NO_SPEECH, AudioEncoder
 from speakergraph.metrics.emotion import emotion_metrics
 from speakergraph.nn.pamfn import PAMFN
+from speakergraph.nn.utterance_model import Reading
 from speakergraph.storage import StrPath
 from speakergraph.voice.campplus_encoder import CAMPlusPlusEncoder, is_campplus
 from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
@@ -323,7 +324,7 @@ class EmotionRecognizer:
             name for name in checksums if storage.tensors_checksum(files[name]) != checksums[name]
         ]:
             raise storage.damaged(folder, f"{foreign[0]} belongs to another run")
-        self.settings = Settings(**record["identity"]["settings"])
+        self.settings = Settings.stored(record["identity"]["settings"])
         with torch.random.fork_rng(devices=[]):
             network = Network(
                 self.settings, dict(record["widths"]), len(record["emotions"]), record["multi_label"]

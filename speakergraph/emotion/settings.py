@@ -63,7 +63,7 @@ RULES: dict[str, Rule] = {
 }
 LAYER_RULES: dict[str, Rule] = {
     **dict.fromkeys(["graph_channels", "memory_channels", "vertex_channels"], WIDTH),
-    **dict.fromkeys(["root", "speaker_gate"], SWITCH),
+    **dict.fromkeys(["root", "centre", "speaker_gate"], SWITCH),
     "head_channels": (
         "a list of widths",
         lambda value: isinstance(value, list | tuple) and all(map(WIDTH[1], value)),
@@ -107,12 +107,14 @@ class Settings:
             "memory_channels": 64,
             "head_channels": [128],
             "dropout": 0.3,
+            "centre": True,
+            "speaker_gate": True,
         }
     )
     model_per_emotion: bool = False
     linear_path: bool = True
-    k: int = 48
-    between_speakers: bool = True
+    k: int = 96
+    between_speakers: bool = False
     epochs: int | None = None
     patience: int = 20
     batch_size: int = 64
@@ -122,6 +124,11 @@ class Settings:
     weight_decay: float = 0.05
     mixup: float = 0.5
     modality_dropout: float = 0.1
+
+    @classmethod
+    def stored(cls, record: Mapping[str, Any]) -> "Settings":
+        """Return the settings of a stored run. Format 1 had no centring, and a gate unless it said not."""
+        return cls(**{**record, "layers": {"centre": False, "speaker_gate": True, **record["layers"]}})
 
     def build(self, widths: Mapping[str, int], outputs: int) -> UtteranceModel:
         """Return a new model for modalities of these ``widths``."""
@@ -149,6 +156,7 @@ PRESETS = {
             "head_channels": [128, 64],
             "adjacency": "dot",
             "root": False,
+            "centre": False,
             "speaker_gate": False,
         },
         model_per_emotion=True,

@@ -63,12 +63,6 @@ class Training(torch.nn.Module):
 
     def run(self, device: torch.device, devices: int, nodes: int) -> list[dict[str, float]]:
         """Train to the end, leave the best weights in the network, and return each epoch's figures."""
-        weights = {
-            name for name, _ in self.network.members.named_parameters("members") if ".gate." not in name
-        }
-        later = [parameter for name, parameter in self.network.named_parameters() if name not in weights]
-        for parameter in later:
-            parameter.requires_grad_(False)
         self.to(launch(device, devices, nodes))
         self.processes = devices * nodes
         self.rank = torch.distributed.get_rank() if self.processes > 1 else 0
@@ -76,8 +70,6 @@ class Training(torch.nn.Module):
         loss_of = DistributedDataParallel(self, broadcast_buffers=False) if self.processes > 1 else self
         while not self._is_done():
             self.validate(self.train_epoch(loss_of))
-        for parameter in later:
-            parameter.requires_grad_(True)
         for member, state in zip(self.network.members, self.best, strict=True):
             member.load_state_dict(state)
         return [
@@ -85,7 +77,7 @@ class Training(torch.nn.Module):
         ]
 
     def _optimizer(self) -> torch.optim.Optimizer:
-        weights = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        weights = list(self.network.parameters())
         fast: dict[str, Any] = {"fused": True} if self.settings.optimizer == "AdamW" else {"foreach": True}
         optimizer = getattr(torch.optim, self.settings.optimizer)(
             weights, self.settings.learning_rate, weight_decay=self.settings.weight_decay, **fast
@@ -111,6 +103,9 @@ class Training(torch.nn.Module):
             total += self.update(loss_of, self.loader.batch(share if len(share) else nodes).to(total.device))
         if self.processes > 1:
             torch.distributed.all_reduce(total)
+            # Each process has kept running means of its own share.
+            for buffer in self.network.members.buffers():
+                torch.distributed.broadcast(buffer, 0)
         return float(total) / len(plan) / self.processes
 
     def update(self, loss_of: torch.nn.Module, batch: UtteranceGraph) -> Tensor:

@@ -12,12 +12,13 @@ from torch.nn import functional
 from speakergraph.errors import InputError
 from speakergraph.graph.data import UtteranceGraph, first_rows, spans
 from speakergraph.graph.edges import connect
+from speakergraph.graph.tensors import UNNAMED, one_each, speaker_numbers
 
 VALUES_PER_BLOCK = 1 << 19
 
 
 def utterance_graph(
-    features: Mapping[str, Any],
+    features: Any,
     *,
     speaker: Any = None,
     embedding: Any = None,
@@ -29,9 +30,10 @@ def utterance_graph(
     """Build the graph in which each utterance listens to the ``k`` with the most similar voice.
 
     Args:
-        features: For each named modality, a list of ``[steps, width]`` arrays or tensors, or one padded
-            ``[N, T, width]``. Modalities of one utterance that differ in steps are pooled to the fewest.
-        speaker: ``N`` speaker ids of any type. With no ``embedding``, edges stay within a speaker.
+        features: A list of ``[steps, width]`` arrays or tensors, one padded ``[N, T, width]``, or one vector
+            an utterance, ``[N, width]``; or a mapping of those by modality. An utterance's sequences that
+            differ in steps are pooled to the fewest, and a single vector holds for all of them.
+        speaker: ``N`` ids of any type, or one-hot rows. With no ``embedding``, edges stay within a speaker.
         embedding: Voice embeddings, ``[N, d]``. With ids, each speaker's are averaged.
         y: Optional numeric labels, ``[N]`` or ``[N, C]``.
         k: How many utterances each one listens to. Voices with no positive similarity are never linked.
@@ -46,10 +48,7 @@ def utterance_graph(
         >>> utterance_graph({"audio": audio}, speaker=["ann", "bo", "ann"]).edge_index.tolist()
         [[2, 0], [0, 2]]
     """
-    if speaker is None and embedding is None:
-        raise InputError("Edges need to know who is speaking: give speaker=, embedding= or both.")
-    if k < 0:
-        raise InputError(f"k counts neighbours, so it must be 0 or more, but got {k}.")
+    features = features if isinstance(features, Mapping) else {UNNAMED: features}
     sequences = {
         name: _sequences(name, values, lengths.get(name) if isinstance(lengths, Mapping) else lengths)
         for name, values in features.items()
@@ -59,15 +58,29 @@ def utterance_graph(
         raise InputError(
             f"Every modality needs the same utterances, one or more, but the counts are {counts}."
         )
-    steps = [min(map(len, utterance)) for utterance in zip(*sequences.values(), strict=True)]
+    steps = [
+        min((len(values) for values in utterance if values.dim() == 2), default=1)
+        for utterance in zip(*sequences.values(), strict=True)
+    ]
     x = {name: torch.cat(list(map(_pooled, utterances, steps))) for name, utterances in sequences.items()}
     data = unconnected_graph(x, first_rows(torch.tensor(steps)), torch.tensor(steps))
     if y is not None:
-        data.y = _one_each("y", _numbers("y", y), len(steps))
+        data.y = one_each("y", _numbers("y", y), len(steps))
+    return connect_voices(data, speaker, embedding, k, between_speakers)
+
+
+def connect_voices(
+    data: UtteranceGraph, speaker: Any, embedding: Any, k: int, between_speakers: bool
+) -> UtteranceGraph:
+    """Check a user's speakers and embeddings, and join the nodes by them."""
+    if speaker is None and embedding is None:
+        raise InputError("Edges need to know who is speaking: give speaker=, embedding= or both.")
+    if k < 0:
+        raise InputError(f"k counts neighbours, so it must be 0 or more, but got {k}.")
     if speaker is not None:
-        speaker = _one_each("speaker", _speaker_numbers(speaker), len(steps))
+        speaker = one_each("speaker", speaker_numbers(speaker).cpu(), len(data.lengths))
     if embedding is not None:
-        embedding = _one_each("embedding", _embeddings(embedding), len(steps))
+        embedding = one_each("embedding", _embeddings(embedding), len(data.lengths))
     return connect(data, speaker, embedding, k, between_speakers)
 
 
@@ -104,27 +117,20 @@ def _numbers(what: str, values: Any) -> Tensor:
     return tensor.float() if tensor.dtype == torch.float64 else tensor
 
 
-def _one_each(name: str, values: Tensor, count: int) -> Tensor:
-    if values.shape[:1] != (count,):
-        raise InputError(
-            f"{name} needs a row for each of {count} utterances, but has shape {list(values.shape)}."
-        )
-    return values
-
-
 def _sequences(name: str, values: Sequence[Any], lengths: Any) -> list[Tensor]:
     utterances = [_numbers(f"Modality '{name}', utterance {at}", value) for at, value in enumerate(values)]
-    widths = Counter(utterance.shape[1] for utterance in utterances if utterance.dim() == 2)
+    vectors = all(utterance.dim() == 1 for utterance in utterances)
+    widths = Counter(utterance.shape[-1] for utterance in utterances if utterance.dim() == 2 - vectors)
     width = widths.most_common(1)[0][0] if widths else "width"
     for at, utterance in enumerate(utterances):
-        if utterance.shape[1:] != (width,) or not utterance.numel():
+        if utterance.shape[1 - vectors :] != (width,) or not utterance.numel():
             raise InputError(
                 f"Modality '{name}', utterance {at}: expected shape [steps, {width}] with at least one step, "
                 f"but got {list(utterance.shape)}. Extract every utterance with the same settings."
             )
-    if lengths is not None:
+    if lengths is not None and not vectors:
         for at, length in enumerate(
-            _one_each("lengths", _numbers("lengths", lengths), len(utterances)).tolist()
+            one_each("lengths", _numbers("lengths", lengths), len(utterances)).tolist()
         ):
             if length not in range(1, len(utterances[at]) + 1):
                 raise InputError(
@@ -136,16 +142,9 @@ def _sequences(name: str, values: Sequence[Any], lengths: Any) -> list[Tensor]:
 
 
 def _pooled(utterance: Tensor, steps: int) -> Tensor:
+    if utterance.dim() == 1:
+        return utterance.expand(steps, -1)
     return utterance if len(utterance) == steps else functional.adaptive_avg_pool1d(utterance.T, steps).T
-
-
-def _speaker_numbers(speaker: Any) -> Tensor:
-    ids = speaker.tolist() if hasattr(speaker, "tolist") else list(speaker)
-    numbers: dict[Any, int] = {}
-    for at, name in enumerate(ids):
-        if name is None or name != name:
-            raise InputError(f"Utterance {at} has no speaker id ({name}). Give it an id of its own.")
-    return torch.tensor([numbers.setdefault(name, len(numbers)) for name in ids])
 
 
 def _embeddings(embedding: Any) -> Tensor:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-NODE_ATTRIBUTES = ("y", "speaker", "embedding", "present", "fingerprint")
+# Tensors that mean nothing in another graph.
+LAYOUT = {"start", "lengths", "n_id", "batch", "ptr", "support", "edge_index", "edge_weight"}
 
 
 def first_rows(lengths: Tensor) -> Tensor:
@@ -57,7 +58,7 @@ class UtteranceGraph(Data):
         """Replace the edges, given their positive similarities, and return this graph."""
         self.edge_index = edge_index
         self.support = similarity.new_zeros(len(self.lengths)).index_add_(0, edge_index[1], similarity)
-        self.edge_weight = similarity / self.support[edge_index[1]]
+        self.edge_weight = similarity / self.support.clamp_min(1e-30)[edge_index[1]]
         return self
 
     def take(self, nodes: Tensor) -> "UtteranceGraph":
@@ -70,7 +71,11 @@ class UtteranceGraph(Data):
             lengths=lengths,
             n_id=nodes,
             num_nodes=len(nodes),
-            **{key: self[key][nodes] for key in NODE_ATTRIBUTES if key in self},
+            **{
+                key: value[nodes]
+                for key, value in self.items()
+                if key not in LAYOUT and isinstance(value, Tensor) and value.shape[:1] == self.lengths.shape
+            },
         )
 
 

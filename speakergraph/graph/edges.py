@@ -23,12 +23,14 @@ def connect(
     That sample covers the speaker's range and does not depend on row order.
 
     Args:
-        data: The nodes, on the CPU.
+        data: The nodes, on the CPU. If they have a ``batch``, each of its graphs is joined by itself.
         speaker: Integers ``[N]``, or ``None`` for every utterance to stand by itself.
         embedding: Voice embeddings ``[N, d]`` or ``None``. A zero row is an unknown voice.
         k: How many utterances each listens to, at most.
         between_speakers: Whether other speakers make up what the speaker's own utterances lack of ``k``.
     """
+    if data.batch is not None:
+        return _connect_apart(data, speaker, embedding, k, between_speakers)
     if embedding is not None:
         embedding = functional.normalize(embedding.float(), dim=1)
     order, sizes = _canonical_order(data.fingerprint, speaker, embedding)
@@ -49,6 +51,23 @@ def connect(
     neighbours, listeners, similarity = (torch.cat(part) for part in zip(*parts, strict=True))
     listeners, by_listener = order[listeners].sort(stable=True)
     return data.set_edges(torch.stack([order[neighbours[by_listener]], listeners]), similarity[by_listener])
+
+
+def _connect_apart(
+    data: UtteranceGraph, speaker: Tensor | None, embedding: Tensor | None, k: int, between_speakers: bool
+) -> UtteranceGraph:
+    data.speaker = None if speaker is None else speaker * (data.batch.max() + 1) + data.batch
+    data.embedding = None if embedding is None else torch.empty(embedding.shape)
+    edges, similarities = [], []
+    for rows in data.batch.argsort().split(data.batch.unique(return_counts=True)[1].tolist()):
+        part = UtteranceGraph(lengths=data.lengths[rows], fingerprint=data.fingerprint[rows])
+        ids, voices = (None if values is None else values[rows] for values in (speaker, embedding))
+        connect(part, ids, voices, k, between_speakers)
+        edges.append(rows[part.edge_index])
+        similarities.append(part.similarity)
+        if embedding is not None:
+            data.embedding[rows] = part.embedding
+    return data.set_edges(torch.cat(edges, 1), torch.cat(similarities))
 
 
 def _canonical_order(

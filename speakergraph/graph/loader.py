@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from speakergraph.errors import InputError
 from speakergraph.graph.data import UtteranceGraph
+from speakergraph.graph.tensors import as_utterance_graph
 
 NEIGHBOURHOODS_PER_BATCH = 4
 
@@ -21,7 +23,7 @@ class GraphLoader:
     that do not depend on the batches.
 
     Args:
-        data: The graph, on any device.
+        data: The graph, on any device: any ``Data`` that the models take.
         batch_size: Utterances per batch.
         shuffle: Whether to draw new neighbourhoods each epoch.
         generator: The source of that randomness; by default torch's.
@@ -29,13 +31,14 @@ class GraphLoader:
 
     def __init__(
         self,
-        data: UtteranceGraph,
+        data: Data,
         batch_size: int = 64,
         shuffle: bool = False,
         generator: torch.Generator | None = None,
     ) -> None:
         if batch_size < 1:
             raise InputError(f"batch_size must be 1 or more, but got {batch_size}.")
+        data = as_utterance_graph(data)
         self.data, self.batch_size, self.shuffle, self.generator = data, batch_size, shuffle, generator
         listeners, by_listener = data.edge_index[1].sort(stable=True)
         self._neighbours = data.edge_index[0, by_listener].cpu().numpy()

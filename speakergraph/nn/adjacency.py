@@ -1,26 +1,27 @@
-"""Three forms of the adjacency matrix A in Eq. 2, applied to all steps at once.
+"""Three forms of the adjacency matrix, which say who hears whom and sum what they hear.
 
-At step t a neighbour contributes its own step t, or its last step if it has ended. Every form returns the
-product over the other utterances and A's diagonal apart.
+Each tells a listener's own speaker from strangers. With no speaker ids, every neighbour counts as the same
+speaker. A listener's weights are scaled so that the largest is 1, which makes their sum a count.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch_geometric.nn import GCNConv
 from torch_geometric.utils import coalesce
 
-from speakergraph.graph.data import UtteranceGraph, chunks_by_length, first_rows, spans
+from speakergraph.graph.tensors import GraphTensors
 from speakergraph.matmul import linear
-from speakergraph.nn.packing import Packing
 
-Propagate = Callable[[Tensor, Tensor], Tensor]
-PADDED_STEPS_PER_CHUNK = 1 << 14
+# Above this, a copy of the message for each edge costs more than sorting the edges into a matrix.
+MOST_GATHERED_EDGES = 1 << 13
+SIMILARITIES_PER_BLOCK = 1 << 22
 
 
-def _csr(counts: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
+def csr(counts: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks)")
         pointers = functional.pad(counts.cumsum(0), (1, 0))
@@ -28,148 +29,129 @@ def _csr(counts: Tensor, columns: Tensor, values: Tensor, width: int) -> Tensor:
 
 
 class SparseAdjacency:
-    """The kNN edges. An utterance and its neighbours share a weight of 1 in proportion to similarity.
+    """The graph's own edges, passed along by ``conv``. Self-loops are ignored: the root term is one."""
 
-    Args:
-        data: The graph.
-        messages: ``c W`` for every step, utterance after utterance, ``[steps, width]``.
-        propagate: Multiplies a sparse matrix and ``messages``.
-    """
+    def __init__(self, graph: GraphTensors, conv: GCNConv) -> None:
+        like = conv.lin.weight
+        self.conv, self.lengths = conv, graph.lengths.to(like.device)
+        self.edge_index = graph.edge_index.to(like.device)
+        neighbours, listeners = self.edge_index[0], self.edge_index[1]
+        self.similarity = graph.similarity.to(like) * (neighbours != listeners)
+        zeros = like.new_zeros(self.lengths.shape[0])
+        largest = zeros.scatter_reduce(0, listeners, self.similarity, "amax")
+        weights = self.similarity / torch.where(largest > 0, largest, 1)[listeners]
+        self.strangers = None
+        if graph.speaker is not None:
+            speaker = graph.speaker.to(like.device)
+            is_own = speaker[neighbours] == speaker[listeners]
+            total = 1 + zeros.index_add(0, listeners, weights)
+            self.strangers = self._edges(weights * ~is_own / total[listeners])
+            weights = weights * is_own
+        self.own = self._edges(weights)
 
-    def __init__(self, data: UtteranceGraph, messages: Tensor, propagate: Propagate) -> None:
-        device = messages.device
-        self.messages, self.propagate = messages, propagate
-        self.lengths = data.lengths.to(device)
-        self.start = first_rows(self.lengths)
-        # In order of listener and then neighbour, with no repeats, as a CSR matrix needs its columns.
-        (self.neighbours, self.listeners), similarity = coalesce(
-            data.edge_index.to(device), data.similarity.to(messages), len(self.lengths), sort_by_row=False
+    def _edges(self, weights: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the ``edge_index`` and ``edge_weight`` for ``conv``."""
+        needs_edges = torch.compiler.is_compiling() or self.conv.explain or weights.requires_grad
+        if needs_edges or len(weights) <= MOST_GATHERED_EDGES or weights.element_size() < 4:
+            return self.edge_index, weights
+        count, kept = len(self.lengths), weights.nonzero()[:, 0]
+        (neighbours, listeners), weights = coalesce(
+            self.edge_index[:, kept], weights[kept], count, sort_by_row=False
         )
-        self.degree = self.listeners.bincount(minlength=len(self.lengths))
-        self.first_edge = first_rows(self.degree)
-        self.total = 1 + similarity.new_zeros(len(self.lengths)).index_add_(0, self.listeners, similarity)
-        self.similarity = similarity
-        self.speaker = data.speaker.to(device) if "speaker" in data else None
+        return csr(listeners.bincount(minlength=count), neighbours, weights, count), None
 
-    def mix(self, nodes: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
-        """Return A's rows for ``nodes`` times the messages, packed, and A's diagonal ``[steps, 1]``."""
-        degree = self.degree[nodes]
-        edges = spans(self.first_edge[nodes], degree)
-        heard = self.neighbours[edges]
-        weights = self.similarity[edges] / self.total[self.listeners[edges]]
-        first, last = self.start[heard], self.start[heard] + self.lengths[heard] - 1
-        # One row of a sparse matrix for each step of each listener.
-        counts = degree[packing.node]
-        entries = spans(first_rows(degree)[packing.node], counts)
-        columns = first.index_select(0, entries).add_(packing.step.repeat_interleave(counts))
-        columns.clamp_max_(last.index_select(0, entries))
-        matrix = _csr(counts, columns, weights.index_select(0, entries), len(self.messages))
-        return self.propagate(matrix, self.messages), 1 / self.total[nodes[packing.node], None]
+    def propagate(self, values: Tensor, edges: Tensor, weights: Tensor | None = None) -> Tensor:
+        with torch.autocast(values.device.type, enabled=False):
+            return self.conv.propagate(edges, x=values, edge_weight=weights)
 
     def sum_over_speaker(self, values: Tensor) -> Tensor:
-        """Sum ``values [N, width]`` over the neighbours of each node's own speaker, by similarity."""
-        weights = self.similarity
-        if self.speaker is not None:
-            weights = weights * (self.speaker[self.neighbours] == self.speaker[self.listeners])
-        return functional.embedding_bag(
-            self.neighbours, values, self.first_edge, mode="sum", per_sample_weights=weights
-        )
+        """Sum ``values [N, width]`` over the neighbours of each node's own speaker."""
+        return self.propagate(values, *self.own)
+
+    def convolve(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
+        """Return ``x W`` summed over the own speaker, and the strangers' share of its mean over everyone."""
+        with torch.autocast(x.device.type, enabled=False):
+            return self.conv(x, *self.own), 0.0 if self.strangers is None else self.conv(x, *self.strangers)
 
 
 class DenseAdjacency:
     """Every edge, weighted as in :class:`SparseAdjacency`.
 
-    A speaker's utterances have equal columns in A, so their messages are summed first and the product runs
+    A speaker's utterances have equal columns in A, so their values are summed first and the product runs
     over speakers. With no speaker ids that is the full N x N product.
     """
 
-    def __init__(self, data: UtteranceGraph, messages: Tensor, propagate: Propagate) -> None:
-        device = messages.device
-        self.messages, self.lengths = messages, data.lengths.to(device)
-        self.start = first_rows(self.lengths)
-        everyone = torch.arange(len(self.lengths), device=device)
-        self.has_ids = "speaker" in data
-        self.speaker = data.speaker.to(device).unique(return_inverse=True)[1] if self.has_ids else everyone
-        self.sizes = self.speaker.bincount().to(messages)
+    def __init__(self, graph: GraphTensors, conv: GCNConv) -> None:
+        like = conv.lin.weight
+        self.conv, self.lengths = conv, graph.lengths.to(like.device)
+        everyone = torch.arange(len(self.lengths), device=like.device)
+        self.graph = torch.zeros_like(everyone) if graph.batch is None else graph.batch.to(like.device)
+        self.has_ids = graph.speaker is not None
+        ids = everyone if graph.speaker is None else graph.speaker.to(like.device)
+        self.speaker = (ids * (self.graph.max() + 1) + self.graph).unique(return_inverse=True)[1]
+        self.sizes = self.speaker.bincount().to(like)
         self.member = torch.empty_like(everyone[: len(self.sizes)]).scatter_(0, self.speaker, everyone)
-        self.graph = torch.zeros_like(everyone) if data.batch is None else data.batch.to(device)
-        self.embedding = data.embedding.to(messages) if "embedding" in data else None
-        # [sources, longest utterance, width]: all that any listener needs of the messages.
-        self.summary = messages.new_zeros(self._source_count(), int(self.lengths.max()), messages.shape[1])
-        for nodes in chunks_by_length(self.lengths, PADDED_STEPS_PER_CHUNK):
-            steps = torch.arange(int(self.lengths[nodes[0]]), device=device)
-            held = self.start[nodes, None] + steps.minimum(self.lengths[nodes, None] - 1)
-            sources, sums = self._summarise(
-                nodes, messages.index_select(0, held.flatten()).view(len(nodes), -1)
-            )
-            sums = sums.view(len(sources), len(steps), -1)
-            self.summary[:, : len(steps)].index_add_(0, sources, sums)
-            later = self.summary[:, len(steps) :]
-            later.index_add_(0, sources, sums[:, -1:].expand(-1, later.shape[1], -1))
+        self.embedding = None if graph.embedding is None else graph.embedding.detach().to(like)
+        self.voices = None
+        if self.embedding is not None:
+            self.voices = functional.normalize(self._by_speaker(self.embedding), dim=1)
 
-    def _source_count(self) -> int:
-        return len(self.sizes)
+    def similarity(self, speakers: Tensor) -> Tensor:
+        """The similarity of ``speakers`` to every speaker."""
+        if self.voices is None:
+            return self.sizes.new_zeros(len(speakers), len(self.sizes)).scatter_(1, speakers[:, None], 1)
+        similarity, graph = linear(self.voices[speakers], self.voices).to(self.sizes), self.graph[self.member]
+        return similarity.clamp_(0, 1).mul_(graph[speakers, None] == graph).scatter_(1, speakers[:, None], 1)
 
-    def _summarise(self, nodes: Tensor, held: Tensor) -> tuple[Tensor, Tensor]:
-        """Return which sources ``nodes`` add to, and what they add."""
-        return self.speaker[nodes], held
+    def _by_speaker(self, values: Tensor) -> Tensor:
+        return values.new_zeros(len(self.sizes), values.shape[1]).index_add(0, self.speaker, values)
 
-    def _similarity(self, nodes: Tensor) -> Tensor:
-        """The similarity of ``nodes`` to every speaker, ``[nodes, speakers]``."""
-        own = self.speaker[nodes, None]
-        if self.embedding is None:
-            return self.messages.new_zeros(len(nodes), len(self.sizes)).scatter_(1, own, 1)
-        similarity = linear(self.embedding[nodes], self.embedding[self.member]).to(self.messages).clamp_(0, 1)
-        return similarity.mul_(self.graph[nodes, None] == self.graph[self.member]).scatter_(1, own, 1)
+    def _weights(self) -> Iterator[Tensor]:
+        """Yield the weights of speakers on other speakers, a block of rows at a time."""
+        everyone = torch.arange(len(self.sizes), device=self.sizes.device)
+        for speakers in everyone.split(max(256, SIMILARITIES_PER_BLOCK // len(everyone))):
+            weights = self.similarity(speakers).scatter_(1, speakers[:, None], 0)
+            largest = torch.where(self.sizes[speakers] > 1, 1, weights.amax(1))
+            yield weights.div_(torch.where(largest > 0, largest, 1)[:, None])
 
-    def _rows(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the weights of ``nodes`` on the sources, themselves included, and on themselves."""
-        similarity = self._similarity(nodes)
-        share = 1 / (similarity @ self.sizes).to(similarity)
-        return similarity.mul_(share[:, None]), share
+    def _sum_over_others(self, values: Tensor) -> Tensor:
+        sums = self._by_speaker(values).T.contiguous()
+        return torch.cat([linear(weights, sums) for weights in self._weights()]).to(values)[self.speaker]
 
-    def mix(self, nodes: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
-        """Return A's rows for ``nodes`` times the messages, packed, and A's diagonal ``[steps, 1]``."""
-        weights, diagonal = self._rows(nodes)
-        steps = len(packing.sizes)
-        padded = linear(weights, self.summary[:, :steps].flatten(1).T).view(len(nodes) * steps, -1)
-        self_weight = diagonal[packing.node, None]
-        own = packing.pack(self.messages, self.start[nodes])
-        return padded.index_select(0, packing.node * steps + packing.step) - self_weight * own, self_weight
+    def _strangers(self, values: Tensor) -> Tensor:
+        sums = self._sum_over_others(functional.pad(values, (0, 1), value=1))
+        return sums[:, :-1] / (sums[:, -1:] + self.sizes[self.speaker, None])
 
     def sum_over_speaker(self, values: Tensor) -> Tensor:
-        """Sum ``values [N, width]`` over the rest of each node's speaker; with no ids, by similarity."""
-        if self.has_ids:
-            sums = values.new_zeros(len(self.sizes), values.shape[1]).index_add(0, self.speaker, values)
-            return sums[self.speaker] - values
-        return torch.cat([self._similarity(nodes) @ values for nodes in self.speaker.split(1024)]) - values
+        return (
+            self._by_speaker(values)[self.speaker] - values if self.has_ids else self._sum_over_others(values)
+        )
+
+    def convolve(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
+        values = self.conv.lin(x).to(x)
+        has_strangers = self.has_ids and self.embedding is not None
+        return self.sum_over_speaker(values), self._strangers(values) if has_strangers else 0.0
 
 
 class DotAdjacency(DenseAdjacency):
     """The paper's ``A = E E^T``, divided by the node count. It has low rank, so it never needs N x N.
 
-    With no embeddings, E is one-hot by speaker.
+    It links everyone, some with negative weights, so only ids can say who is the same speaker.
     """
 
-    def _factor(self, nodes: Tensor) -> Tensor:
-        """Rows of E, in a block of columns of their own for each graph of a PyG batch."""
-        assert self.embedding is not None
-        graphs = functional.one_hot(self.graph[nodes], int(self.graph.max()) + 1)
-        return (graphs[:, :, None] * self.embedding[nodes, None]).flatten(1)
+    def sum_over_speaker(self, values: Tensor) -> Tensor:
+        return self._by_speaker(values)[self.speaker] - values
 
-    def _source_count(self) -> int:
-        return len(self.sizes) if self.embedding is None else self._factor(self.member[:1]).shape[1]
-
-    def _summarise(self, nodes: Tensor, held: Tensor) -> tuple[Tensor, Tensor]:
+    def convolve(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
+        values = self.conv.lin(x).to(x)
+        own = self.sum_over_speaker(values)
         if self.embedding is None:
-            return super()._summarise(nodes, held)
-        sums = linear(self._factor(nodes).T, held.T).to(held)
-        return torch.arange(len(sums), device=sums.device), sums
-
-    def _rows(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        factor = self._similarity(nodes) if self.embedding is None else self._factor(nodes)
-        share = 1 / self.graph.bincount()[self.graph[nodes]].to(factor)
-        return factor * share[:, None], share * factor.square().sum(1)
+            return own, 0.0
+        heard = torch.zeros_like(values)
+        for nodes in self.graph.argsort().split(self.graph.bincount().tolist()):
+            voices = self.embedding[nodes]
+            heard[nodes] = (voices @ (voices.T @ values[nodes])).to(heard)
+        return own, (heard - own - values) / self.graph.bincount()[self.graph, None]
 
 
 Adjacency = SparseAdjacency | DenseAdjacency

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from speakergraph.graph.data import UtteranceGraph
+from speakergraph.graph.tensors import GraphTensors
 from speakergraph.nn.dense import Linear
 from speakergraph.nn.memory_cell import AttentiveMemory
 from speakergraph.nn.utterance_model import States, UtteranceModel, Widths
@@ -20,7 +20,7 @@ class AMFN(UtteranceModel):
         self,
         in_channels: Widths,
         out_channels: int,
-        hidden_channels: Widths | int | None = None,
+        hidden_channels: Widths | None = None,
         *,
         graph_channels: int = 64,
         memory_channels: int = 64,
@@ -37,5 +37,5 @@ class AMFN(UtteranceModel):
         # GCNConv's initialisation, so that the graph is the only difference from SaGMN.
         torch.nn.init.xavier_uniform_(self.projection.weight)
 
-    def remember(self, states: States, data: UtteranceGraph) -> Tensor:
-        return self.memory(states.projected_pairs(self.projection.weight), states.packing)
+    def remember(self, states: States, graph: GraphTensors) -> Tensor:
+        return self.memory(states.paired_cells().times(self.projection.weight), states.packing)

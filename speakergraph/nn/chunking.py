@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from speakergraph.graph.data import UtteranceGraph, chunks_by_length
+from speakergraph.graph.tensors import GraphTensors, graph_tensors
 
 VALUES_PER_EXCHANGE = 1 << 24
 
@@ -39,9 +40,9 @@ class Chunking:
         finally:
             model.train(was_training)
 
-    def load(self, data: UtteranceGraph, nodes: Tensor, device: torch.device) -> UtteranceGraph:
+    def load(self, data: UtteranceGraph, nodes: Tensor, device: torch.device) -> GraphTensors:
         chunk = data.take(nodes).to(device)
-        return chunk if self.transform is None else self.transform(chunk)
+        return graph_tensors(chunk if self.transform is None else self.transform(chunk))
 
     def collect(self, data: UtteranceGraph, work: Callable[[Tensor], Sequence[Tensor]]) -> list[Tensor]:
         """Call ``work`` on the nodes of each chunk, and return each of its results for all nodes."""

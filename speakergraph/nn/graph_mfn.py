@@ -6,7 +6,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from speakergraph.graph.data import UtteranceGraph
+from speakergraph.graph.tensors import GraphTensors
 from speakergraph.nn.dense import Linear, perceptron
 from speakergraph.nn.gated_memory import GatedMemory
 from speakergraph.nn.utterance_model import States, UtteranceModel, Widths
@@ -58,7 +58,7 @@ class GraphMFN(UtteranceModel):
         self,
         in_channels: Widths,
         out_channels: int,
-        hidden_channels: Widths | int | None = None,
+        hidden_channels: Widths | None = None,
         *,
         vertex_channels: int = 128,
         memory_channels: int = 128,
@@ -71,7 +71,7 @@ class GraphMFN(UtteranceModel):
         self.fusion = DynamicFusionGraph(hidden, vertex_channels)
         self.memory = GatedMemory(vertex_channels, memory_channels, proposal_channels=(128,))
 
-    def remember(self, states: States, data: UtteranceGraph) -> Tensor:
+    def remember(self, states: States, graph: GraphTensors) -> Tensor:
         singles = [
             single(torch.cat([states.packing.previous(outputs), outputs], 1)).relu_()
             for single, outputs in zip(self.singles, states.outputs, strict=True)

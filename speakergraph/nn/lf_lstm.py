@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from speakergraph.graph.data import UtteranceGraph
-from speakergraph.nn.utterance_model import Output, UtteranceModel, Widths
+from speakergraph.graph.tensors import GraphTensors
+from speakergraph.nn.utterance_model import Reading, UtteranceModel, Widths
 
 
 class LFLSTM(UtteranceModel):
@@ -13,13 +13,13 @@ class LFLSTM(UtteranceModel):
         self,
         in_channels: Widths,
         out_channels: int,
-        hidden_channels: Widths | int | None = None,
+        hidden_channels: Widths | None = None,
         *,
         head_channels: Sequence[int] = (128,),
         dropout: float = 0.0,
     ) -> None:
         super().__init__(in_channels, out_channels, hidden_channels, 0, head_channels, dropout)
 
-    def output(self, data: UtteranceGraph) -> Output:
-        context = self.context(self.encode(data))
-        return Output(self.classify(context), context)
+    def output(self, graph: GraphTensors) -> Reading:
+        context = self.context(self.encode(graph))
+        return Reading(self.classify(context), context)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from speakergraph.graph.data import UtteranceGraph
+from speakergraph.graph.tensors import GraphTensors
 from speakergraph.nn.dense import perceptron
 from speakergraph.nn.gated_memory import GatedMemory
 from speakergraph.nn.utterance_model import States, UtteranceModel, Widths
@@ -23,7 +23,7 @@ class MFN(UtteranceModel):
         self,
         in_channels: Widths,
         out_channels: int,
-        hidden_channels: Widths | int | None = None,
+        hidden_channels: Widths | None = None,
         *,
         memory_channels: int = 128,
         head_channels: Sequence[int] = (128,),
@@ -33,6 +33,6 @@ class MFN(UtteranceModel):
         self.attention = perceptron(2 * self.state_channels, 128, 2 * self.state_channels)
         self.memory = GatedMemory(2 * self.state_channels, memory_channels, proposal_channels=(128,))
 
-    def remember(self, states: States, data: UtteranceGraph) -> Tensor:
+    def remember(self, states: States, graph: GraphTensors) -> Tensor:
         cells = states.cell_pairs()
         return self.memory(cells * self.attention(cells).softmax(1), states.packing)

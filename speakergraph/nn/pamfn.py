@@ -1,17 +1,19 @@
 """AMFN with a speaker profile in place of the graph."""
 
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch_geometric.data import Data
 
 from speakergraph.errors import InputError
-from speakergraph.graph.data import UtteranceGraph
+from speakergraph.graph.tensors import GraphTensors, as_utterance_graph
 from speakergraph.nn.amfn import AMFN
 from speakergraph.nn.chunking import Chunking
-from speakergraph.nn.utterance_model import Output, States
+from speakergraph.nn.utterance_model import Reading, States
 
 MOST_BACKGROUND_SPEAKERS = 4096
 SAME_VOICE = 0.9999
@@ -37,9 +39,9 @@ class PAMFN(AMFN):
         self.register_buffer("groups", torch.empty(0, self.profile_channels))
         self.register_load_state_dict_pre_hook(_make_room)
 
-    def fit_background(self, data: UtteranceGraph) -> None:
+    def fit_background(self, data: Data | GraphTensors) -> None:
         """Take the speakers of ``data`` as the background, grouped by spherical k-means."""
-        voices = _embedding(data).unique(dim=0)
+        voices = _embedding(as_utterance_graph(data) if isinstance(data, Data) else data).unique(dim=0)
         voices = voices[:: -(-len(voices) // MOST_BACKGROUND_SPEAKERS)].to(self.groups)
         centres = voices[torch.linspace(0, len(voices) - 1, self.profile_channels).long()]
         for _ in range(20):
@@ -47,7 +49,7 @@ class PAMFN(AMFN):
             centres = functional.normalize(groups.T @ voices, dim=1)
         self.background, self.groups = voices, groups
 
-    def profile(self, data: UtteranceGraph) -> Tensor:
+    def profile(self, data: Data | GraphTensors) -> Tensor:
         """Return each utterance's profile, ``[N, 16]``."""
         embedding = _embedding(data).to(self.groups)
         if not len(self.background):
@@ -62,20 +64,27 @@ class PAMFN(AMFN):
             is_other = (similarity < SAME_VOICE).to(similarity)
             return (similarity * is_other) @ self.groups / (is_other @ self.groups).clamp_min(1)
 
-    def predict(self, data: UtteranceGraph, chunking: Chunking | None = None) -> Output:
+    def read(
+        self,
+        graphs: Sequence[Data],
+        chunking: Chunking | None = None,
+        adjust: Callable[[Tensor], Tensor] = torch.clone,
+    ) -> Iterator[Reading]:
+        """A speaker's mean voice differs between the graphs, so each has a pass of its own."""
         if not len(self.background):
-            self.fit_background(data)
-        return super().predict(data, chunking)
+            self.fit_background(graphs[0])
+        for data in graphs:
+            yield from super().read([data], chunking, adjust)
 
-    def remember(self, states: States, data: UtteranceGraph) -> Tensor:
-        x = torch.cat([states.cell_pairs(), self.profile(data)[states.packing.node]], 1)
+    def remember(self, states: States, graph: GraphTensors) -> Tensor:
+        x = torch.cat([states.cell_pairs(), self.profile(graph).index_select(0, states.packing.node)], 1)
         return self.memory(self.projection(x), states.packing)
 
 
-def _embedding(data: UtteranceGraph) -> Tensor:
-    if "embedding" not in data:
-        raise InputError("PAMFN needs voice embeddings: build the graph with embedding=.")
-    return data.embedding
+def _embedding(data: Data | GraphTensors) -> Tensor:
+    if (embedding := getattr(data, "embedding", None)) is None:
+        raise InputError("PAMFN needs voice embeddings: give embedding= to it, or to the graph.")
+    return embedding
 
 
 def _make_room(model: PAMFN, state: dict[str, Tensor], prefix: str, *_: Any) -> None:

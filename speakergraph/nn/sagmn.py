@@ -1,36 +1,29 @@
 """The Speaker-aligned Graph Memory Network."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from speakergraph.graph.data import UtteranceGraph, first_rows
+from speakergraph.graph.tensors import GraphTensors, as_utterance_graph, graph_tensors
 from speakergraph.nn.chunking import Chunking
 from speakergraph.nn.memory_cell import GraphMemoryCell
 from speakergraph.nn.packing import Packing
 from speakergraph.nn.speaker_gate import SpeakerGate
-from speakergraph.nn.utterance_model import Output, UtteranceModel, Widths
-
-
-class Evidence(NamedTuple):
-    """All that SaGMN knows of each utterance before it hears any neighbour."""
-
-    messages: Tensor  # [steps, graph_channels], utterance after utterance
-    context: Tensor  # [N, all hidden]
-    alone: Tensor  # [N, C] logits, or [N, 0] without the speaker gate
+from speakergraph.nn.utterance_model import Reading, UtteranceModel, Widths
 
 
 class SaGMN(UtteranceModel):
     """SaGMN of Li and Lee (2020): attentive LSTMs, the graph memory cell (Eq. 2-7) and a classifier.
 
     A prediction depends on the utterance and on its neighbours in the graph, and on nothing else. The
-    paper's model is ``adjacency="dot", root=False, speaker_gate=False``, with ``graph_channels=256,
+    paper's model is ``adjacency="dot", root=False``, with ``graph_channels=256,
     memory_channels=128, head_channels=(128, 64)``.
 
     Args:
-        in_channels: The width of each named modality.
+        in_channels: The features' width, or that of each named modality.
         out_channels: The number of logits.
         hidden_channels: The width of each modality's LSTM, or one width for all. By default 128.
         graph_channels: The width after the graph convolution.
@@ -39,10 +32,11 @@ class SaGMN(UtteranceModel):
         dropout: The share of features that training drops.
         adjacency: ``"sparse"``, ``"dense"`` or ``"dot"``; see :class:`GraphMemoryCell`.
         root: Whether the convolution has a root term; see :class:`GraphMemoryCell`.
-        speaker_gate: Whether to correct the logits for the speaker; see :class:`SpeakerGate`.
+        centre: Whether the memory takes the speaker's bias off; see :class:`GraphMemoryCell`.
+        speaker_gate: Whether to correct the logits for the speaker too; see :class:`SpeakerGate`.
 
     Shapes:
-        - input: a graph of ``N`` utterances from :func:`speakergraph.utterance_graph`
+        - input: ``x`` as ``[N, F]``, ``[N, T, F]`` or a dict of them, and ``edge_index``; or a ``Data``
         - output: logits ``[N, out_channels]``
     """
 
@@ -50,7 +44,7 @@ class SaGMN(UtteranceModel):
         self,
         in_channels: Widths,
         out_channels: int,
-        hidden_channels: Widths | int | None = None,
+        hidden_channels: Widths | None = None,
         *,
         graph_channels: int = 64,
         memory_channels: int = 64,
@@ -58,83 +52,83 @@ class SaGMN(UtteranceModel):
         dropout: float = 0.0,
         adjacency: str = "sparse",
         root: bool = True,
-        speaker_gate: bool = True,
+        centre: bool = True,
+        speaker_gate: bool = False,
     ) -> None:
         super().__init__(in_channels, out_channels, hidden_channels, memory_channels, head_channels, dropout)
-        self.cell = GraphMemoryCell(2 * self.state_channels, graph_channels, memory_channels, adjacency, root)
+        states = self.state_channels
+        self.cell = GraphMemoryCell(
+            2 * states, graph_channels, memory_channels, adjacency, root, centre, states
+        )
         self.gate = SpeakerGate(out_channels) if speaker_gate else None
 
-    def output(self, data: UtteranceGraph) -> Output:
-        return self._gated(*self._both_passes(data))
+    def output(self, graph: GraphTensors) -> Reading:
+        states = self.encode(graph)
+        steps, context = states.paired_cells(), self.context(states)
+        aligned = self.cell(steps, graph, context=context)
+        alone = (
+            None
+            if self.gate is None
+            else self._alone(context, steps.times(self.cell.conv.lin.weight), steps.packing)
+        )
+        return self._reading(self.classify(aligned), aligned[:, self.state_channels :], alone, graph)
 
-    def training_logits(self, data: UtteranceGraph) -> list[Tensor]:
-        """Return the logits before the gate, which is better fitted afterwards, on unseen speakers."""
-        alone, together, _ = self._both_passes(data)
-        return [together.logits] if self.gate is None else [together.logits, alone]
+    def read(
+        self,
+        graphs: Sequence[Data],
+        chunking: Chunking | None = None,
+        adjust: Callable[[Tensor], Tensor] = torch.clone,
+    ) -> Iterator[Reading]:
+        chunking, nodes = chunking or Chunking(), as_utterance_graph(graphs[0])
+        messages, summary, alone = self._encode_in_chunks(nodes, chunking)
+        for graph in map(graph_tensors, graphs):
+            logits, memory = self._listen_in_chunks(nodes, graph, messages, summary, chunking)
+            yield self._reading(adjust(logits), memory, None if self.gate is None else adjust(alone), graph)
 
-    def predict(self, data: UtteranceGraph, chunking: Chunking | None = None) -> Output:
-        evidence = self.evidence(data, chunking)
-        with torch.no_grad():
-            return self._gated(evidence.alone, *self.listen(data, evidence, chunking))
+    def fit_statistics(self, data: Data, chunking: Chunking | None = None) -> None:
+        if self.cell.centring is not None:
+            summary = self._encode_in_chunks(as_utterance_graph(data), chunking or Chunking())[1]
+            with self.cell.centring.fitting():
+                self.cell.align(graph_tensors(data), summary)
 
-    def evidence(self, data: UtteranceGraph, chunking: Chunking | None = None) -> Evidence:
-        """The first half of :meth:`predict`, which holds for any edges among the same utterances."""
-        chunking = chunking or Chunking()
+    def _alone(self, context: Tensor, messages: Tensor, packing: Packing) -> Tensor:
+        return self.classify(context, self.cell.memory(messages, packing))
+
+    def _reading(self, logits: Tensor, memory: Tensor, alone: Tensor | None, graph: GraphTensors) -> Reading:
+        neighbourhood = None if alone is None else SpeakerGate.neighbourhood(alone, self.cell.link(graph))
+        return Reading(logits, memory, alone, neighbourhood)
+
+    def _encode_in_chunks(self, data: UtteranceGraph, chunking: Chunking) -> tuple[Tensor, Tensor, Tensor]:
+        """Return all steps' messages end to end, the summaries and, for a gate, the logits alone."""
         with chunking.evaluating(self) as device:
-            shape = (int(data.lengths.sum()), self.cell.conv.out_channels)
-            weight = self.cell.conv.lin.weight
+            weight, start = self.cell.conv.lin.weight, first_rows(data.lengths)
+            shape = (int(data.lengths.sum()), len(weight))
             messages = (
                 chunking.allocate(shape) if chunking.allocate and weight.is_cpu else weight.new_zeros(shape)
             )
-            start = first_rows(data.lengths)
 
             def work(nodes: Tensor) -> Sequence[Tensor]:
-                own, context, packing = self._encoded(chunking.load(data, nodes, device))
+                states = self.encode(chunking.load(data, nodes, device))
+                steps, context, packing = states.paired_cells(), self.context(states), states.packing
+                own = steps.times(weight)
                 messages.index_copy_(0, start[nodes].to(device)[packing.node] + packing.step, own)
-                if self.gate is None:
-                    return context, context[:, :0]
-                return context, self.classify(context, self.cell.memory(own, packing))
+                alone = context[:, :0] if self.gate is None else self._alone(context, own, packing)
+                return self.cell.summarise(steps, context), alone
 
-            context, alone = chunking.collect(data, work)
-            return Evidence(chunking.merged(data, messages), context, alone)
+            summary, alone = chunking.collect(data, work)
+            return chunking.merged(data, messages), summary, alone
 
-    def listen(
-        self, data: UtteranceGraph, evidence: Evidence, chunking: Chunking | None = None
-    ) -> tuple[Output, Tensor | None]:
-        """The second half of :meth:`predict`: the output before the gate, and the gate's survey."""
-        chunking = chunking or Chunking()
+    def _listen_in_chunks(
+        self, data: UtteranceGraph, graph: GraphTensors, messages: Tensor, summary: Tensor, chunking: Chunking
+    ) -> list[Tensor]:
         with chunking.evaluating(self) as device:
-            adjacency = self.cell.link(data, evidence.messages)
+            output, lengths = self.cell.align(graph, summary, messages), data.lengths.to(device)
+            start = first_rows(lengths)
 
-            def work(nodes: Tensor) -> Output:
+            def work(nodes: Tensor) -> Sequence[Tensor]:
                 nodes = nodes.to(device)
-                packing = Packing(adjacency.lengths[nodes])
-                memory = self.cell.memory(self.cell.align(adjacency, nodes, packing), packing)
-                return Output(self.classify(evidence.context[nodes], memory), memory)
+                packing = Packing(lengths[nodes])
+                aligned = output(nodes, packing.pack(messages, start[nodes]), packing)
+                return self.classify(aligned), aligned[:, self.state_channels :]
 
-            together = Output(*chunking.collect(data, work))
-            return together, None if self.gate is None else self.gate.survey(evidence.alone, adjacency)
-
-    def _encoded(self, data: UtteranceGraph) -> tuple[Tensor, Tensor, Packing]:
-        """Return the packed messages, the context and their packing."""
-        states = self.encode(data)
-        return states.projected_pairs(self.cell.conv.lin.weight), self.context(states), states.packing
-
-    def _both_passes(self, data: UtteranceGraph) -> tuple[Tensor, Output, Tensor | None]:
-        """Return the logits of each utterance alone, the output with neighbours, and the gate's survey."""
-        own, context, packing = self._encoded(data)
-        adjacency = self.cell.link(data, packing.unpack(own))
-        aligned = self.cell.align(adjacency, torch.arange(len(context), device=context.device), packing)
-        if self.gate is None:
-            memory = self.cell.memory(aligned, packing)
-            return context[:, :0], Output(self.classify(context, memory), memory), None
-        # Each utterance goes in twice, on adjacent rows, so that one step loop serves both passes.
-        twice = torch.stack([own, aligned], 1).flatten(0, 1)
-        memories = self.cell.memory(twice, Packing(data.lengths.repeat_interleave(2)))
-        alone, together = (self.classify(context, memories[at::2]) for at in range(2))
-        return alone, Output(together, memories[1::2]), self.gate.survey(alone, adjacency)
-
-    def _gated(self, alone: Tensor, together: Output, survey: Tensor | None) -> Output:
-        if self.gate is None:
-            return together
-        return Output(self.gate(alone, together.logits, survey), together.memory)
+            return chunking.collect(data, work)

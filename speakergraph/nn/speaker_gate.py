@@ -23,18 +23,24 @@ class SpeakerGate(torch.nn.Module):
     gate on their number and variety moves between the two. With no neighbours the result is the
     utterance's own logits.
 
+    Its few numbers are buffers, which no optimiser moves: only speakers that the model has not learnt can
+    show how far to trust neighbours. :class:`speakergraph.EmotionRecognizer` fits them on its valid part.
+
     Args:
         channels: The number of logits.
     """
 
+    variety: Tensor
+    readings: Tensor
+    centre: Tensor
+
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.variety = torch.nn.Parameter(torch.empty(2, 4))
-        self.readings = torch.nn.Parameter(torch.empty(2, 4))
-        self.centre = torch.nn.Parameter(torch.empty(channels))
+        self.register_buffer("variety", torch.empty(2, 4))
+        self.register_buffer("readings", torch.empty(2, 4))
+        self.register_buffer("centre", torch.empty(channels))
         self.reset_parameters()
 
-    @torch.no_grad()
     def reset_parameters(self) -> None:
         # Rounded from fits on held-out CREMA-D speakers, so that a small valid part has little to find.
         self.variety.copy_(torch.tensor([[-13.5, 12.5, 6.0, 0.0], [-3.0, 1.2, 3.0, 5.0]]))
@@ -43,22 +49,22 @@ class SpeakerGate(torch.nn.Module):
         self.centre.zero_()
 
     @staticmethod
-    def survey(alone: Tensor, adjacency: Adjacency) -> Tensor:
+    def neighbourhood(alone: Tensor, adjacency: Adjacency) -> Tensor:
         """Sum a count, the logits, the probabilities and their entropy over each node's own speaker."""
         probabilities = alone.softmax(1)
         values = torch.cat([torch.ones_like(alone[:, :1]), alone, probabilities, _entropy(probabilities)], 1)
         return adjacency.sum_over_speaker(values)
 
-    def forward(self, alone: Tensor, together: Tensor, survey: Tensor) -> Tensor:
+    def forward(self, alone: Tensor, together: Tensor, neighbourhood: Tensor) -> Tensor:
         """Return corrected logits ``[N, C]``.
 
         Args:
             alone: Logits of each utterance by itself, ``[N, C]``.
             together: Logits with the graph memory listening to neighbours, ``[N, C]``.
-            survey: The result of :meth:`survey`.
+            neighbourhood: The result of :meth:`neighbourhood`.
         """
         channels = alone.shape[1]
-        others, logit_sum, probability_sum, entropy_sum = survey.split([1, channels, channels, 1], 1)
+        others, logit_sum, probability_sum, entropy_sum = neighbourhood.split([1, channels, channels, 1], 1)
         count, own = others + 1, alone.softmax(1)
         mixture = (probability_sum + own) / count
         most = math.log(max(2, channels))

@@ -1,20 +1,21 @@
 """What the six models share: an LSTM for each modality, and inference in chunks."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from speakergraph.errors import InputError
-from speakergraph.graph.data import UtteranceGraph
-from speakergraph.matmul import linear
+from speakergraph.graph.tensors import UNNAMED, Features, GraphTensors, as_utterance_graph, graph_tensors
 from speakergraph.nn.chunking import Chunking
 from speakergraph.nn.dense import perceptron, reset_children
 from speakergraph.nn.lstm import PackedLSTM, TemporalAttention
-from speakergraph.nn.packing import Packing
+from speakergraph.nn.packing import Packing, Steps
+from speakergraph.nn.speaker_gate import SpeakerGate
 
-Widths = Mapping[str, int]
+Widths = Mapping[str, int] | int
 DEFAULT_HIDDEN_CHANNELS = 128
 
 
@@ -23,6 +24,15 @@ class Output(NamedTuple):
 
     logits: Tensor
     memory: Tensor
+
+
+class Reading(NamedTuple):
+    """An :class:`Output` before the speaker gate, with what the gate needs if there is one."""
+
+    logits: Tensor
+    memory: Tensor
+    alone: Tensor | None = None
+    neighbourhood: Tensor | None = None
 
 
 class States(NamedTuple):
@@ -36,18 +46,16 @@ class States(NamedTuple):
         """Return the cell states of the step before and of this step, ``[steps, 2 * all hidden]``."""
         return torch.cat([*map(self.packing.previous, self.cells), *self.cells], 1)
 
-    def projected_pairs(self, weight: Tensor) -> Tensor:
-        """Return ``cell_pairs() @ weight.T``, shifting the narrow product rather than the wide states."""
-        both = linear(torch.cat(list(self.cells), 1), torch.cat(weight.chunk(2, 1))).to(weight.dtype)
-        before, now = both.chunk(2, 1)
-        return self.packing.previous(before).add_(now)
+    def paired_cells(self) -> Steps:
+        """Return :meth:`cell_pairs` without forming them."""
+        return Steps(self.cells, self.packing, paired=True)
 
 
 class UtteranceModel(torch.nn.Module):
     """The base of the six models.
 
     Args:
-        in_channels: The width of each named modality.
+        in_channels: The features' width, or that of each named modality.
         out_channels: The number of logits.
         hidden_channels: The width of each modality's LSTM, or one width for all. By default 128.
         memory_channels: The width of the memory that the classifier reads beside them.
@@ -58,17 +66,20 @@ class UtteranceModel(torch.nn.Module):
 
     # Whether the LSTMs are read by attention over time, or at their last step.
     attentive = True
+    gate: SpeakerGate | None
 
     def __init__(
         self,
         in_channels: Widths,
         out_channels: int,
-        hidden_channels: Widths | int | None,
+        hidden_channels: Widths | None,
         memory_channels: int,
         head_channels: Sequence[int],
         dropout: float,
     ) -> None:
         super().__init__()
+        self.gate = None
+        in_channels = in_channels if isinstance(in_channels, Mapping) else {UNNAMED: in_channels}
         if not isinstance(hidden_channels, Mapping):
             hidden_channels = dict.fromkeys(in_channels, hidden_channels or DEFAULT_HIDDEN_CHANNELS)
         if not in_channels or set(hidden_channels) != set(in_channels):
@@ -92,46 +103,101 @@ class UtteranceModel(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"in_channels={self.in_channels}, out_channels={self.out_channels}"
 
-    def forward(self, data: UtteranceGraph) -> Tensor:
-        """Return logits ``[N, out_channels]``, in the order of the nodes."""
-        return self.output(data).logits
+    def forward(
+        self,
+        x: Features | Data,
+        edge_index: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        *,
+        lengths: Tensor | None = None,
+        speaker: Any = None,
+        embedding: Tensor | None = None,
+    ) -> Tensor:
+        """Return logits ``[N, out_channels]``, in the order of the nodes.
 
-    def output(self, data: UtteranceGraph) -> Output:
-        """Return the logits and the memory behind them."""
-        states = self.encode(data)
-        memory = self.remember(states, data)
-        return Output(self.classify(self.context(states), memory), memory)
+        Args:
+            x: ``[N, F]``, ``[N, T, F]`` or a dict of them by modality; or a ``Data`` that holds ``x`` and any
+                of the other arguments.
+            edge_index: ``[2, E]``: the neighbour, then the utterance that listens to it.
+            edge_weight: ``[E]``, 0 or more. Only their proportions for each listener count.
+            lengths: The true steps ``[N]`` of input that is padded on the right.
+            speaker: ``[N]`` ids, or one-hot rows. With none, every neighbour counts as the same speaker.
+            embedding: Voices ``[N, d]``, for P-AMFN and the dense adjacencies.
+        """
+        graph = graph_tensors(x, edge_index, edge_weight, lengths, speaker, embedding)
+        return self.corrected(self.output(graph))
 
-    def training_logits(self, data: UtteranceGraph) -> list[Tensor]:
-        """Return the logits whose losses :class:`speakergraph.EmotionRecognizer` averages."""
-        return [self(data)]
+    def training_logits(self, data: Data) -> list[Tensor]:
+        """Return the logits before any speaker gate, which is fitted afterwards, on unseen speakers."""
+        reading = self.output(graph_tensors(data))
+        return [reading.logits] if reading.alone is None else [reading.logits, reading.alone]
 
-    def predict(self, data: UtteranceGraph, chunking: Chunking | None = None) -> Output:
-        """Return what :meth:`output` gives in evaluation mode, a chunk at a time and with no gradients.
+    def predict(self, data: Data, chunking: Chunking | None = None) -> Output:
+        """Return the logits of evaluation mode and the memory, a chunk at a time and with no gradients.
 
         ``data`` may stay on the CPU, or mapped from disk, wherever the model is.
         """
-        chunking = chunking or Chunking()
-        with chunking.evaluating(self) as device:
-            return Output(
-                *chunking.collect(data, lambda nodes: self.output(chunking.load(data, nodes, device)))
-            )
+        (reading,) = self.read([data], chunking)
+        return Output(self.corrected(reading), reading.memory)
 
-    def encode(self, data: UtteranceGraph) -> States:
+    def read(
+        self,
+        graphs: Sequence[Data],
+        chunking: Chunking | None = None,
+        adjust: Callable[[Tensor], Tensor] = torch.clone,
+    ) -> Iterator[Reading]:
+        """Do :meth:`predict` up to the speaker gate, on graphs that join the same utterances in several ways.
+
+        The LSTMs run once for all. ``adjust`` maps the logits ``[N, C]``, to blend in another model's.
+        """
+        chunking, data = chunking or Chunking(), as_utterance_graph(graphs[0])
+        with chunking.evaluating(self) as device:
+            logits, memory = chunking.collect(
+                data, lambda nodes: self.output(chunking.load(data, nodes, device))[:2]
+            )
+        return iter([Reading(adjust(logits), memory)] * len(graphs))
+
+    def fit_statistics(self, data: Data, chunking: Chunking | None = None) -> None:
+        """Replace the running means of training, if the model keeps any, with those of ``data``.
+
+        It is worth a call after training on altered inputs, as under mixup.
+        """
+
+    def corrected(self, reading: Reading) -> Tensor:
+        """Return the final logits."""
+        if self.gate is None:
+            return reading.logits
+        return self.gate(reading.alone, reading.logits, reading.neighbourhood)
+
+    def output(self, graph: GraphTensors) -> Reading:
+        """Run the model on the whole of ``graph``."""
+        states = self.encode(graph)
+        memory = self.remember(states, graph)
+        return Reading(self.classify(self.context(states), memory), memory)
+
+    def _features(self, graph: GraphTensors, name: str) -> Tensor:
+        # A lone modality with no name matches a lone one of any name.
+        if len(graph.x) == len(self.in_channels) == 1 and (name == UNNAMED or UNNAMED in graph.x):
+            (x,) = graph.x.values()
+        elif name in graph.x:
+            x = graph.x[name]
+        else:
+            raise InputError(f"The model reads modality '{name}', but the graph has only {list(graph.x)}.")
+        if x.shape[1] != (width := self.in_channels[name]):
+            raise InputError(
+                f"Modality '{name}', utterance 0 and all others: the model takes width {width}, but the "
+                f"graph has {x.shape[1]}. Use the features that the model was built for."
+            )
+        return x
+
+    def encode(self, graph: GraphTensors) -> States:
         """Run each modality's LSTM."""
-        packing = Packing(data.lengths)
+        packing = Packing(graph.lengths)
         results = []
         for (name, width), lstm in zip(self.in_channels.items(), self.lstms, strict=True):
-            if name not in data.x:
-                raise InputError(f"The model reads modality '{name}', but the graph has only {list(data.x)}.")
-            if data.x[name].shape[1] != width:
-                raise InputError(
-                    f"Modality '{name}', utterance 0 and all others: the model takes width {width}, but the "
-                    f"graph has {data.x[name].shape[1]}. Use the features that the model was built for."
-                )
-            x = packing.pack(data.x[name], data.start).to(next(lstm.parameters()).dtype)
+            x = packing.pack(self._features(graph, name), graph.start).to(next(lstm.parameters()).dtype)
             if self.training and self.dropout.p:
-                x.mul_(self.dropout(x.new_ones(len(data.lengths), width)).index_select(0, packing.node))
+                x.mul_(self.dropout(x.new_ones(graph.lengths.shape[0], width)).index_select(0, packing.node))
             results.append(lstm(x, packing))
         outputs, cells = zip(*results, strict=True)
         return States(outputs, cells, packing)
@@ -139,11 +205,11 @@ class UtteranceModel(torch.nn.Module):
     def context(self, states: States) -> Tensor:
         """Sum up the LSTMs' outputs for each utterance, ``[N, all hidden]``."""
         if self.attentions is None:
-            return torch.cat([outputs[states.packing.last] for outputs in states.outputs], 1)
+            return torch.cat([outputs.index_select(0, states.packing.last) for outputs in states.outputs], 1)
         pairs = zip(self.attentions, states.outputs, strict=True)
         return torch.cat([attention(outputs, states.packing) for attention, outputs in pairs], 1)
 
-    def remember(self, states: States, data: UtteranceGraph) -> Tensor:
+    def remember(self, states: States, graph: GraphTensors) -> Tensor:
         """Return the memory after each utterance's last step."""
         raise NotImplementedError
 

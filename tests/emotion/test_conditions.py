@@ -14,7 +14,7 @@ def edge_set(data, names):
 
 def test_each_condition_is_what_separate_calls_would_give():
     corpus = generate_corpus(8, 24, steps=(1, 2))
-    graphs = evaluation_graphs(Utterances.of(corpus), Settings())
+    graphs = evaluation_graphs(Utterances.of(corpus), Settings(k=48, between_speakers=True))
     assert graphs["alone"].num_edges == 0
     for name in ("one emotion", "few mixed"):
         calls = [np.flatnonzero(graphs[name].batch == call) for call in graphs[name].batch.unique().tolist()]

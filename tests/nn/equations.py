@@ -59,7 +59,7 @@ def attentive_memory(memory, aligned):
 
 
 def sagmn(model, features, adjacency):
-    """Logits before the speaker gate, for a full matrix whose row i is what utterance i listens to."""
+    """Logits with Eq. 2 at each step, for a full matrix whose row i is what utterance i listens to."""
     states = [lstm_states(model, features, i) for i in range(len(adjacency))]
     pairs = [cell_pairs(cells) for _, cells in states]
     weight, gain, logits = model.cell.conv.lin.weight, model.cell.gain, []
@@ -73,6 +73,36 @@ def sagmn(model, features, adjacency):
                 aligned.append((weight @ pairs[i][t] + gain * (sum(heard) - heard[i])).relu())
         u = attentive_memory(model.cell.memory, aligned)
         logits.append(dense_layers(model.head, torch.cat([attended(model, outputs), u])))
+    return torch.stack(logits)
+
+
+def centred_sagmn(model, features, similarity, speaker):
+    """The default's logits, for a full matrix of similarities with a zero diagonal."""
+    states = [lstm_states(model, features, i) for i in range(len(similarity))]
+    pairs, cell, centring = [cell_pairs(cells) for _, cells in states], model.cell, model.cell.centring
+    contexts = torch.stack([attended(model, outputs) for outputs, _ in states])
+    weight, width, logits = cell.conv.lin.weight, pairs[0].shape[1], []
+    messages = torch.stack([weight @ (c.mean(0) - centring.mean[:width]) for c in pairs])
+    strength = 8 * centring.strength
+    strength = max(strength, (1.5 * strength).clamp_max(1.15))
+    deviations = contexts - centring.mean[width:]
+    for i, row in enumerate(similarity):
+        row = row / row.max().clamp_min(1e-9)
+        is_own = row.new_tensor([name == speaker[i] for name in speaker])
+        own = row * is_own + torch.eye(len(row)).to(row)[i]
+        others, mean = own.sum() - 1, own / own.sum()
+        points = deviations @ centring.whitening
+        residuals = points - mean @ points
+        covariance = residuals.T @ (own[:, None] * residuals) / others.clamp_min(1)
+        covariance = covariance + 0.1 * torch.eye(len(covariance)).to(row)
+        minors = torch.stack([covariance[:size, :size].det() for size in range(len(covariance) + 1)])
+        variety = ((minors[1:] / minors[:-1]) ** centring.shares).prod()
+        trust, share = 1 / (1 + (0.58 / variety) ** 6.8), others / (others + 2)
+        taken = share * (trust * strength - (1 - trust) * 0.2)
+        strangers = (row * (1 - is_own)) @ messages / (1 + row.sum())
+        shift = cell.gain * (share * trust * mean @ messages + strangers) - taken * mean @ messages
+        u = attentive_memory(cell.memory, [(weight @ c + shift).relu() for c in pairs[i]])
+        logits.append(dense_layers(model.head, torch.cat([contexts[i] - taken * mean @ deviations, u])))
     return torch.stack(logits)
 
 

@@ -17,9 +17,15 @@ def lively(model):
     """Enlarge the weights, since at their first size the memory barely moves the logits."""
     with torch.no_grad():
         for name, parameter in model.named_parameters():
-            if not name.startswith("gate."):
+            if not name.endswith("strength"):
                 parameter.mul_(3)
     return model.double()
+
+
+def settled(model, *arguments, **keywords):
+    """Let one training pass set the running means, and return the model for evaluation."""
+    model.train()(*arguments, **keywords)
+    return model.eval()
 
 
 def assert_same_outputs_and_gradients(model, fast, slow, inputs=()):

@@ -9,7 +9,15 @@ from torch.nn.utils.rnn import pad_sequence
 import speakergraph as sg
 from benchmarks.peers import mmsa_model
 from tests.nn import equations
-from tests.nn.samples import HIDDEN, MODELS, WIDTHS, assert_same_outputs_and_gradients, lively, utterances
+from tests.nn.samples import (
+    HIDDEN,
+    MODELS,
+    WIDTHS,
+    assert_same_outputs_and_gradients,
+    lively,
+    settled,
+    utterances,
+)
 
 LENGTHS = [3, 1, 5, 2]
 
@@ -106,11 +114,11 @@ def test_state_dicts_load_and_resets_draw_new_weights(model_class):
     model, other = model_class(WIDTHS, 3, dropout=0.5), model_class(WIDTHS, 3)
     expected = model.predict(data).logits
     other.load_state_dict(model.state_dict())
-    torch.testing.assert_close(other(data), expected)
+    torch.testing.assert_close(other.eval()(data), expected)
     assert model.training
     other.reset_parameters()
     pairs = zip(model.named_parameters(), other.parameters(), strict=True)
-    assert all(name.startswith("gate.") or not old.equal(new) for (name, old), new in pairs)
+    assert all(name.endswith("strength") or not old.equal(new) for (name, old), new in pairs)
 
 
 @given(
@@ -127,14 +135,14 @@ def test_row_order_padding_and_chunks_change_nothing(rows, k, with_ids, max_step
     stock, voices, model = (
         torch.randn(9, 5, 4),
         torch.randn(3, 3),
-        lively(sg.SaGMN({"a": 4}, 3, 4, graph_channels=4)),
+        lively(sg.SaGMN({"a": 4}, 3, 4, graph_channels=4, speaker_gate=True)),
     )
     steps = [stock[content, :length] for length, _, content in rows]
     speaker = torch.tensor([row[1] for row in rows])
     data = sg.utterance_graph(
         {"a": steps}, speaker=speaker if with_ids else None, embedding=voices[speaker], k=k
     )
-    order = torch.randperm(len(rows))
+    order, model = torch.randperm(len(rows)), settled(model, data)
     shuffled = sg.utterance_graph(
         {"a": pad_sequence(steps, batch_first=True, padding_value=torch.nan)[order]},
         lengths=data.lengths[order],

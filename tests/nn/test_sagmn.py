@@ -4,8 +4,9 @@ from torch_geometric.data import Batch
 from torch_geometric.nn import GCNConv
 
 import speakergraph as sg
+from speakergraph.nn import adjacency as adjacency_module
 from tests.nn import equations
-from tests.nn.samples import HIDDEN, WIDTHS, assert_same_outputs_and_gradients, lively, utterances
+from tests.nn.samples import HIDDEN, WIDTHS, assert_same_outputs_and_gradients, lively, settled, utterances
 
 LENGTHS = [3, 1, 5, 2, 5, 4]
 SPEAKERS = ["a", "b", "a", "c", "b", "a"]
@@ -26,7 +27,7 @@ def test_outputs_and_gradients_match_the_equations(adjacency, root, device):
     features = utterances(LENGTHS)
     inputs = [steps.requires_grad_() for steps in features["text"]]
     data = sg.utterance_graph(features, speaker=SPEAKERS, embedding=torch.randn(6, 4) + 0.5, k=3)
-    model = small(adjacency=adjacency, root=root, speaker_gate=False).to(device)
+    model = small(adjacency=adjacency, root=root, centre=False).to(device)
     voices = data.embedding.double()
     matrix = knn_matrix(data) if adjacency == "sparse" else voices @ voices.T / 6
     moved = {name: [steps.to(device) for steps in values] for name, values in features.items()}
@@ -34,9 +35,24 @@ def test_outputs_and_gradients_match_the_equations(adjacency, root, device):
     assert_same_outputs_and_gradients(model, model(data.to(device)), slow, inputs)
 
 
+@pytest.mark.parametrize("most_gathered", [0, 1000])
+def test_centring_matches_its_equations(most_gathered, device, monkeypatch):
+    monkeypatch.setattr(adjacency_module, "MOST_GATHERED_EDGES", most_gathered)
+    features, speakers = utterances(LENGTHS * 3), SPEAKERS * 3
+    inputs = [steps.requires_grad_() for steps in features["text"]]
+    data = sg.utterance_graph(features, speaker=speakers, embedding=torch.rand(18, 4), k=7).to(device)
+    model, similarity = settled(small().to(device), data), torch.zeros(18, 18).double().to(device)
+    similarity[data.edge_index[1], data.edge_index[0]] = data.similarity.double()
+    model.cell.centring.strength.data.fill_(0.05)
+    moved = {name: [steps.to(device) for steps in values] for name, values in features.items()}
+    slow = equations.centred_sagmn(model, moved, similarity, speakers)
+    with torch.sparse.check_sparse_tensor_invariants():
+        assert_same_outputs_and_gradients(model, model(data), slow, inputs)
+
+
 def test_the_gate_reads_logits_alone_and_together():
     features = utterances(LENGTHS)
-    data, model = sg.utterance_graph(features, speaker=SPEAKERS), small()
+    data, model = sg.utterance_graph(features, speaker=SPEAKERS), small(centre=False, speaker_gate=True)
     together, alone = model.training_logits(data)
     torch.testing.assert_close(together, equations.sagmn(model, features, knn_matrix(data)))
     torch.testing.assert_close(alone, equations.sagmn(model, features, torch.eye(6)))
@@ -57,11 +73,11 @@ def test_the_convolution_is_gcnconv_at_each_step():
 
 
 @pytest.mark.parametrize("given", [["speaker"], ["embedding"], ["speaker", "embedding"]])
-@pytest.mark.parametrize("root", [True, False])
-def test_sparse_with_every_edge_matches_dense(given, root, device):
+@pytest.mark.parametrize("form", [{"speaker_gate": True}, {"centre": False}, {"root": False}])
+def test_sparse_with_every_edge_matches_dense(given, form, device):
     voices = {"speaker": SPEAKERS, "embedding": torch.randn(6, 4)}
     data = sg.utterance_graph(utterances(LENGTHS), k=100, **{key: voices[key] for key in given}).to(device)
-    model = small(root=root).to(device)
+    model = settled(small(**form).to(device), data)
     sparse = model(data)
     model.cell.adjacency = "dense"
     assert_same_outputs_and_gradients(model, sparse, model(data))
@@ -69,14 +85,16 @@ def test_sparse_with_every_edge_matches_dense(given, root, device):
 
 @pytest.mark.parametrize("adjacency", ["sparse", "dense", "dot"])
 @pytest.mark.parametrize("embedded", [True, False])
-def test_chunks_and_pyg_batches_change_nothing(adjacency, embedded, device):
+@pytest.mark.parametrize("centre", [True, False])
+def test_chunks_and_pyg_batches_change_nothing(adjacency, centre, embedded, device):
     graphs = [
         sg.utterance_graph(
             utterances(LENGTHS), speaker=SPEAKERS, embedding=torch.rand(6, 4) if embedded else None, k=3
         )
         for _ in range(2)
     ]
-    model, batch = small(adjacency=adjacency).to(device), Batch.from_data_list(graphs)
+    model, batch = small(adjacency=adjacency, centre=centre, speaker_gate=True), Batch.from_data_list(graphs)
+    model = settled(model, batch).to(device)
     apart = torch.cat([model(graph.to(device)) for graph in graphs])
     for max_steps in (1, 10, 1000):
         torch.testing.assert_close(model.predict(batch, sg.Chunking(max_steps)).logits, apart)
@@ -86,6 +104,7 @@ def test_chunks_and_pyg_batches_change_nothing(adjacency, embedded, device):
 def test_only_neighbours_move_a_prediction():
     features, voices, model = utterances([3] * 12), torch.randn(12, 3), small()
     data = sg.utterance_graph(features, embedding=voices, k=2)
+    settled(model, data)
     features["text"][0] = features["text"][0] + 1
     moved = (model(sg.utterance_graph(features, embedding=voices, k=2)) - model(data)).abs().amax(1) > 1e-12
     assert set(moved.nonzero().flatten().tolist()) == {
@@ -95,7 +114,10 @@ def test_only_neighbours_move_a_prediction():
 
 
 def test_edges_in_any_order_make_a_valid_csr_matrix():
-    data, model = sg.utterance_graph(utterances(LENGTHS), embedding=torch.rand(6, 4), k=3), small()
+    data, model = (
+        sg.utterance_graph(utterances(LENGTHS), embedding=torch.rand(6, 4), k=3),
+        small(centre=False),
+    )
     expected, order = model(data), torch.randperm(data.num_edges)
     data.edge_index, data.edge_weight = data.edge_index[:, order], data.edge_weight[order]
     with torch.sparse.check_sparse_tensor_invariants():

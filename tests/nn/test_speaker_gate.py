@@ -1,7 +1,7 @@
 import torch
 
 import speakergraph as sg
-from speakergraph.nn.adjacency import SparseAdjacency
+from speakergraph.graph.tensors import graph_tensors
 from speakergraph.nn.speaker_gate import SpeakerGate
 
 ANGRY_VOICE = torch.tensor([2.0, 0, 0, 0, 0, 0])
@@ -10,7 +10,7 @@ ANGRY_VOICE = torch.tensor([2.0, 0, 0, 0, 0, 0])
 def corrected(logits, speaker):
     data = sg.utterance_graph({"a": torch.randn(len(logits), 1, 1)}, speaker=speaker, k=len(logits))
     gate = SpeakerGate(6)
-    return gate(logits, logits, gate.survey(logits, SparseAdjacency(data, logits, None)))
+    return gate(logits, logits, gate.neighbourhood(logits, sg.GraphMemoryCell(1).link(graph_tensors(data))))
 
 
 def test_a_bias_is_taken_off_a_speaker_who_shows_every_emotion():
