@@ -1,7 +1,7 @@
-"""Sparse against dense adjacency, on the same model and weights.
+"""What each form of the adjacency costs, and what it scores.
 
-The generated utterances have distinct voices and no speaker ids, which is the hardest case for ``dense``.
-With ids it runs over speakers, and ``dot`` has low rank either way.
+One small SaGMN is trained in each form, in a plain loop. Generated speakers have ten utterances and a bias of
+their own, and only their voices say who they are, which is the hardest case for ``dense``.
 """
 
 import time
@@ -9,25 +9,32 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import psutil
 import torch
-from torch.nn import functional
 
 import speakergraph as sg
 from benchmarks.isolation import isolated, peak_memory
+from benchmarks.plain_loop import fit, scaled_parts
 from benchmarks.timing import Row
-from benchmarks.workloads import clustered_voices, same_centre_recall
-from speakergraph.emotion.graphs import Utterances
+from benchmarks.workloads import PER_CENTRE, clustered_voices, same_centre_recall
 from speakergraph.graph.build import unconnected_graph
-from speakergraph.graph.data import chunks_by_length, first_rows
+from speakergraph.graph.data import first_rows
 from speakergraph.graph.edges import connect
-from speakergraph.nn.chunking import Chunking
-from speakergraph.nn.packing import Packing
+from speakergraph.graph.knn import LARGEST_EXACT_SEARCH, LARGEST_SMALL_SEARCH, nearest_neighbours
+from speakergraph.metrics.emotion import uar
 
-CHANNELS, STEPS = 64, (4, 13)
+EMOTIONS, WIDTH, STEPS, TRAINING_UTTERANCES = 4, 16, (4, 13), 2000
 SIZES = (1_000, 16_000, 64_000, 1_000_000)
-MOST_DENSE_OPERATIONS = 1e13
-TRAINING_BATCHES = 30
+MOST_DENSE_SPEAKERS = 64_000
+FORMS = {
+    "sparse, k=16": ({}, 16),
+    "sparse, k=8": ({}, 8),
+    "dense": ({"adjacency": "dense"}, 0),
+    "dot": ({"adjacency": "dot"}, 0),
+    "dot at each step, as in the paper": ({"adjacency": "dot", "root": False}, 0),
+    "no edges": ({}, 0),
+}
+# Nodes, speakers and voices.
+Part = tuple[sg.UtteranceGraph, torch.Tensor | None, torch.Tensor | None]
 
 
 def timed(work: Callable[[], object]) -> tuple[float, object]:
@@ -36,110 +43,81 @@ def timed(work: Callable[[], object]) -> tuple[float, object]:
     return time.perf_counter() - began, result
 
 
-def utterances(source: int | Path) -> tuple[sg.UtteranceGraph, torch.Tensor | None, torch.Tensor | None]:
-    """Nodes, speakers and voices: of a user's corpus, or generated."""
+def generated(count: int, emotions: torch.Tensor) -> Part:
+    lengths, y = torch.randint(*STEPS, (count,)), torch.randint(EMOTIONS, (count,))
+    mood = torch.eye(EMOTIONS)[y] + 0.6 * torch.randn(count, EMOTIONS)[torch.arange(count) // PER_CENTRE]
+    x = (mood @ emotions).repeat_interleave(lengths, 0)
+    nodes = unconnected_graph({"x": x.add_(torch.randn_like(x))}, first_rows(lengths), lengths)
+    nodes.y = y
+    return nodes, None, clustered_voices(count)
+
+
+def parts(source: int | Path) -> list[Part]:
+    """What to train on and what to predict: of a user's corpus, or generated."""
     if isinstance(source, Path):
-        real = Utterances.of(sg.load_corpus(source))
-        return (
-            real.nodes,
-            torch.from_numpy(real.speaker),
-            None if real.voice is None else torch.from_numpy(real.voice),
-        )
-    lengths = torch.randint(*STEPS, (source,))
-    nodes = unconnected_graph({"x": torch.randn(int(lengths.sum()), 16)}, first_rows(lengths), lengths)
-    return nodes, None, clustered_voices(source)
+        return [
+            (
+                part.nodes,
+                torch.from_numpy(part.speaker),
+                None if part.voice is None else torch.from_numpy(part.voice),
+            )
+            for part in scaled_parts(sg.load_corpus(source))
+        ]
+    emotions = 0.4 * torch.randn(EMOTIONS, WIDTH)
+    return [generated(count, emotions) for count in (min(TRAINING_UTTERANCES, 2 * source), source)]
 
 
-def measure(source: int | Path, adjacency: str, k: int) -> Row:
+def measure(source: int | Path, form: str, epochs: int) -> Row:
     torch.manual_seed(0)
-    data, speaker, voices = utterances(source)
-    count, steps = len(data.lengths), int(data.lengths.sum())
-    sources = count if speaker is None else len(speaker.unique())
-    row = {"case": f"{adjacency}{f', k={k}' if k else ''}", "utterances": count}
-    summary_bytes = 4 * sources * int(data.lengths.max()) * CHANNELS
-    too_large = summary_bytes > psutil.virtual_memory().available / 2
-    if adjacency == "dense" and (too_large or 2 * steps * sources * CHANNELS > MOST_DENSE_OPERATIONS):
-        return row | {
-            "skipped": f"{2 * steps * sources * CHANNELS:.0e} operations, {summary_bytes / 1e9:.1f} GB"
-        }
-    widths = {name: x.shape[1] for name, x in data.x.items()}
-    model = sg.SaGMN(
-        widths, 6, 32, graph_channels=CHANNELS, memory_channels=32, adjacency=adjacency, speaker_gate=False
-    )
+    (layers, k), (train, test) = FORMS[form], parts(source)
+    widths = {name: x.shape[1] for name, x in train[0].x.items()}
+    model = sg.SaGMN(widths, int(train[0].y.max()) + 1, 32, memory_channels=32, **layers)
+    # Batches are made of neighbours in every form, so that each can learn what there is to learn.
+    fit(model, connect(*train, 0 if form == "no edges" else k or 16), epochs, rate=3e-3)
+    row = {"case": form, "utterances": test[0].num_nodes}
+    if k and row["utterances"] > LARGEST_SMALL_SEARCH:
+        # Loading the compiled search is paid once in a process, and is not the cost of a graph.
+        nearest_neighbours(
+            clustered_voices(LARGEST_SMALL_SEARCH + 1), k, row["utterances"] <= LARGEST_EXACT_SEARCH
+        )
     with peak_memory() as memory:
-        row["graph_s"], _ = timed(partial(connect, data, speaker, voices, k))
-        first_pass, evidence = timed(partial(model.evidence, data))
-        row["inference_s"] = first_pass + timed(partial(model.listen, data, evidence))[0]
-    row["peak_mb"] = memory["megabytes"] - memory["before"]
-    if k and not isinstance(source, Path):
-        row["same_centre_recall"] = same_centre_recall(*data.edge_index)
-    chunks = [
-        (nodes, Packing(data.lengths[nodes])) for nodes in chunks_by_length(data.lengths, Chunking.max_steps)
-    ]
-
-    @torch.no_grad()
-    def propagate() -> None:
-        linked = model.cell.link(data, evidence.messages)
-        for nodes, packing in chunks:
-            linked.mix(nodes, packing)
-
-    row["propagation_s"] = min(timed(propagate)[0] for _ in range(3 if count <= 16_000 else 1))
-    # What A takes to store. The dense form is in fact made a block of rows at a time.
-    stored = {
-        "sparse": 20 * data.num_edges,
-        "dense": 4 * sources**2,
-        "dot": 4 * count * (voices is not None and voices.shape[1]),
+        row["graph_s"], data = timed(partial(connect, *test, k))
+        row["inference_s"], output = timed(partial(model.predict, data))
+    row |= {
+        "peak_mb": memory["megabytes"] - memory["before"],
+        "uar": 100 * uar(data.y, output.logits.argmax(1)),
     }
-    return row | {"adjacency_mb": stored[adjacency] / 1e6, "epoch_s": epoch_seconds(model, data)}
-
-
-def epoch_seconds(model: sg.SaGMN, data: sg.UtteranceGraph) -> float:
-    """Planning an epoch, plus its steps at the pace of the first few."""
-    loader, optimizer = (
-        sg.GraphLoader(data, 64, shuffle=True),
-        torch.optim.AdamW(model.parameters(), fused=True),
-    )
-    planning, plan = timed(loader.plan)
-
-    def step(nodes: torch.Tensor) -> None:
-        optimizer.zero_grad()
-        functional.cross_entropy(model(loader.batch(nodes)), nodes % 6).backward()
-        optimizer.step()
-
-    paces = sorted(timed(partial(step, nodes))[0] for nodes in plan[:TRAINING_BATCHES])
-    return planning + len(plan) * paces[len(paces) // 2]
+    if k == 16 and not isinstance(source, Path):
+        row["same_centre_recall"] = same_centre_recall(*data.edge_index)
+    return row
 
 
 def run(quick: bool, corpus: Path | None = None) -> list[Row]:
-    forms = [("sparse", 16), ("dense", 0), ("dot", 0)]
     if quick:
-        return [measure(corpus or 200, *form) for form in forms]
-    cases = [(source, *form) for source in ([corpus] if corpus else SIZES) for form in forms]
-    cases += [(corpus or 16_000, "sparse", k) for k in (4, 64)]
-    return [isolated(measure, *case) for case in cases]
+        return [measure(corpus or 200, form, 1) for form in FORMS]
+    cases = [(source, form) for source in ([corpus] if corpus else SIZES) for form in FORMS]
+    return [
+        isolated(measure, *case, 8)
+        for case in cases
+        if corpus or case[1] != "dense" or case[0] <= MOST_DENSE_SPEAKERS
+    ]
 
 
 def plot(rows: list[Row], path: Path) -> None:
     from speakergraph.report.plots import drawing
 
-    panels = {
-        "graph_s": "building the graph (s)",
-        "propagation_s": "propagation (s)",
-        "inference_s": "all of inference (s)",
-        "epoch_s": "a training epoch (s)",
-        "adjacency_mb": "size of the adjacency (MB)",
-        "peak_mb": "peak memory (MB)",
-    }
-    measured = [row for row in rows if "skipped" not in row]
-    with drawing(11, 6) as figure:
-        for axes, (key, title) in zip(figure.subplots(2, 3).flat, panels.items(), strict=True):
-            for case in dict.fromkeys(row["case"] for row in measured):
-                points = [(row["utterances"], max(row[key], 1e-3)) for row in measured if row["case"] == case]
-                axes.loglog(*zip(*points, strict=True), "o-", label=case)
-            axes.set(title=title, xlabel="utterances")
-            for axis in (axes.xaxis, axes.yaxis):
-                # The usual labels of a log axis are formulas, which our plots never parse.
-                axis.set_major_formatter("{x:,.10g}")
-                axis.set_minor_formatter("")
-        figure.axes[0].legend()
-        figure.savefig(path, dpi=90)
+    with drawing(9, 4.5) as figure:
+        axes = figure.subplots()
+        for case in dict.fromkeys(row["case"] for row in rows):
+            points = [row for row in rows if row["case"] == case]
+            seconds = [row["graph_s"] + row["inference_s"] for row in points]
+            axes.semilogx(seconds, [row["uar"] for row in points], "o-", label=case)
+        sizes = "; ".join(f"{count:,}" for count in sorted({row["utterances"] for row in rows}))
+        axes.set(
+            xlabel=f"seconds to build the graph and predict (points: {sizes} utterances)", ylabel="UAR (%)"
+        )
+        # The usual labels of a log axis are formulas, which our plots never parse.
+        axes.xaxis.set_major_formatter("{x:,.10g}")
+        axes.xaxis.set_minor_formatter("")
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+        figure.savefig(path, dpi=100)

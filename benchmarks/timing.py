@@ -2,8 +2,10 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+import pandas as pd
 
 Row = dict[str, Any]
 # numpy's BLAS threads spin on after a call, and would take a core from whoever comes next.
@@ -27,3 +29,9 @@ def race(
 def against_peer(case: str, peer: str, ours: float, theirs: float) -> Row:
     """One row of results: our seconds, the peer's, and how many times as fast we are."""
     return {"case": case, "peer": peer, "ours_s": ours, "peer_s": theirs, "speedup": theirs / ours}
+
+
+def mean_by_case(rows: Iterable[Row]) -> list[Row]:
+    """The mean over seeds of each case's figures, and the deviation of its first figure."""
+    cases = pd.DataFrame(rows).groupby("case", sort=False)
+    return cases.mean().assign(deviation=cases.std().iloc[:, 0].fillna(0.0)).reset_index().to_dict("records")
