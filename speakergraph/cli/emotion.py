@@ -15,7 +15,9 @@ Nodes = Annotated[int, typer.Option(min=1, help="Machines, when started by torch
 
 def train(
     context: typer.Context,
-    source: options.Input,
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="INPUT...", help="One labelled corpus or several.")
+    ],
     out: Annotated[
         Path, typer.Option(help="The folder for the run. Give it again to resume.", show_default=False)
     ],
@@ -24,6 +26,13 @@ def train(
     seed: int = 0,
     epochs: options.Epochs = None,
     k: Annotated[int | None, typer.Option("--k", help="How many utterances each one listens to.")] = None,
+    augment: Annotated[
+        int, typer.Option(min=0, help="Add this many copies of each clip, in simulated places.")
+    ] = 0,
+    rooms: Annotated[Path | None, typer.Option(help="Impulse responses for --augment, in a folder.")] = None,
+    backgrounds: Annotated[
+        Path | None, typer.Option(help="Noise and music for --augment, in a folder.")
+    ] = None,
     audio_encoder: options.AudioEncoderOption = None,
     text_encoder: options.TextEncoderOption = None,
     labels: options.LabelsOption = None,
@@ -35,26 +44,29 @@ def train(
     nodes: Nodes = 1,
 ) -> None:
     """Train an emotion recogniser, and show its scores on the valid speakers."""
+    from speakergraph.audio.augmentation import Augmentation
     from speakergraph.devices import is_first_process
-    from speakergraph.emotion.inputs import load_corpus
     from speakergraph.emotion.recognizer import KIND, EmotionRecognizer
     from speakergraph.emotion.scoring import TooFewRowsError
+    from speakergraph.emotion.training_set import training_corpora
     from speakergraph.emotion.work_folder import check_usable
     from speakergraph.report.terminal import print_metrics
+    from speakergraph.report.text import printable
 
-    recognizer = EmotionRecognizer(model, preset, device, seed=seed, epochs=epochs, k=k)
+    recognizer = EmotionRecognizer(model, preset, device, seed=seed, epochs=epochs, k=k, augment=augment)
     check_usable(out, KIND)
-    corpus = load_corpus(source, **options.reading(context), device=device)
-    recognizer.fit(corpus, out, devices=devices, nodes=nodes)
-    if devices * nodes == 1 or is_first_process():
+    if (rooms or backgrounds) and not augment:
+        raise typer.BadParameter("--rooms and --backgrounds go with --augment.")
+    corpora = training_corpora(sources, **options.reading(context), device=device)
+    recognizer.fit(corpora, out, augmentation=Augmentation(rooms, backgrounds), devices=devices, nodes=nodes)
+    for corpus in corpora if devices * nodes == 1 or is_first_process() else ():
+        whose = printable(f"the valid speakers of {corpus.source}")
         try:
             scores = recognizer.evaluate(corpus, "valid")
         except TooFewRowsError:
-            typer.echo(f"The run is in {out}. Its valid part is too small for a score to mean anything.")
+            typer.echo(f"There are too few rows of {whose} for a score to mean anything.")
         else:
-            typer.echo(
-                "On the valid speakers, who also chose the epoch and calibration. For test, run evaluate."
-            )
+            typer.echo(f"On {whose}, who also chose the epoch and calibration. For test, run evaluate.")
             print_metrics(scores)
 
 

@@ -25,28 +25,30 @@ def content_digest(corpus: Corpus) -> str:
     ).hexdigest()
 
 
-def recorded_modality(corpus: Corpus) -> str | None:
-    """The modality that no two utterances share. Two may well have the same text."""
-    return next(
-        (name for name in ("audio", *corpus.features) if name in corpus.features and name != "text"), None
+def is_recorded(corpus: Corpus) -> np.ndarray:
+    """``[N]``, whether a row has more than its text, which another utterance may well share."""
+    return np.any(
+        [has & (name != "text") for name, has in corpus.present.items()] or [corpus.lengths < 0], axis=0
     )
 
 
 def sketches(corpus: Corpus) -> np.ndarray:
     """Each row's length and four projections, ``[N, 5]``, which survive extraction on another machine.
 
-    They are of the recording where the corpus has one. A row that lacks it is NaN.
+    They are of its audio, or else its face, or else its text. A row with no input is NaN.
     """
-    modality = recorded_modality(corpus) or "text"
-    # Not a random generator's output, which may change between releases of numpy.
-    directions = np.sin(
-        np.outer(np.arange(1, corpus.widths[modality] + 1) ** 2.0, np.arange(1, _SKETCH_WIDTH + 1))
-    )
     result = np.full((len(corpus), 1 + _SKETCH_WIDTH), np.nan, np.float32)
-    for row in np.flatnonzero(corpus.present[modality] & (corpus.lengths > 0)).tolist():
-        steps = corpus.steps(modality, row)
-        waves = np.cos(np.outer(np.arange(len(steps)), np.arange(_SKETCH_WIDTH)))
-        result[row] = len(steps), *np.einsum("tk,tk->k", steps @ directions, waves) / len(steps)
+    for modality in sorted(corpus.features, key=lambda name: (name != "audio", name == "text", name)):
+        # Not a random generator's output, which may change between releases of numpy.
+        directions = np.sin(
+            np.outer(np.arange(1, corpus.widths[modality] + 1) ** 2.0, np.arange(1, _SKETCH_WIDTH + 1))
+        )
+        for row in np.flatnonzero(
+            corpus.present[modality] & (corpus.lengths > 0) & np.isnan(result[:, 0])
+        ).tolist():
+            steps = corpus.steps(modality, row)
+            waves = np.cos(np.outer(np.arange(len(steps)), np.arange(_SKETCH_WIDTH)))
+            result[row] = len(steps), *np.einsum("tk,tk->k", steps @ directions, waves) / len(steps)
     return result
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from speakergraph.corpus.corpus import Corpus
-from speakergraph.corpus.identity import found_among, recorded_modality, sketches
+from speakergraph.corpus.identity import found_among, is_recorded, sketches
 from speakergraph.corpus.spelling import likely_typos
 from speakergraph.errors import InputError, refuse, some
 
@@ -83,10 +83,10 @@ def fewest_rows(corpus: Corpus) -> int:
 def _leaked(corpus: Corpus, split: np.ndarray) -> np.ndarray:
     """The valid and test rows whose recordings an earlier part has too, under any name."""
     leaked = np.zeros(len(corpus), bool)
-    if recorded_modality(corpus):
+    if (recorded := is_recorded(corpus)).any():
         rows = sketches(corpus)
         for earlier in (1, 2):
-            held = split == PARTS[earlier]
+            held = recorded & (split == PARTS[earlier])
             leaked[held] = found_among(rows[held], rows[np.isin(split, PARTS[:earlier])])
     if leaked.any():
         names = some(corpus.table["id"][leaked], 3)

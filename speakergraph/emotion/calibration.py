@@ -48,8 +48,9 @@ def calibrate(network: Network, train: UtteranceGraph, valid: Utterances, settin
     for model in network.eval().models:
         model.fit_statistics(sample, network.chunking())
     y = valid.nodes.y.to(network.offset.device)
-    loss, whole = BalancedLoss(y, len(network.offset), network.multi_label), valid.graph(settings)
-    targets, reading = loss.targets(y), next(network.read([whole]))
+    weight = valid.nodes.get("weight")
+    loss, whole = BalancedLoss(y, len(network.offset), network.multi_label, weight), valid.graph(settings)
+    targets, reading = loss.targets(y, weight), next(network.read([whole]))
     if (path := network.linear_path) is not None:
         path.fit(train, whole, network.standardize)
         both = (
@@ -138,4 +139,8 @@ def _is_exception(data: UtteranceGraph) -> Tensor:
 def _sample(train: UtteranceGraph) -> UtteranceGraph:
     """Some thousands of utterances, in whole neighbourhoods."""
     loader = GraphLoader(train, TRAIN_SAMPLE, shuffle=True, generator=torch.Generator().manual_seed(0))
-    return loader.batch(loader.plan()[0])
+    nodes = torch.cat(loader.plan())
+    if "rivals" in train:  # a corpus of one emotion does not show how much a speaker varies
+        moods = scatter(functional.one_hot(train.y), train.speaker).count_nonzero(1)[train.speaker]
+        nodes = nodes[moods[nodes] > 1] if (moods > 1).any() else nodes
+    return loader.batch(nodes[:TRAIN_SAMPLE])

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from speakergraph.corpus.combining import rival_emotions, row_weights
 from speakergraph.corpus.corpus import Corpus
 from speakergraph.corpus.splits import with_splits
 from speakergraph.emotion.settings import Settings
@@ -39,13 +40,14 @@ class Utterances:
     @classmethod
     def of(cls, corpus: Corpus) -> "Utterances":
         corpus = corpus.select(corpus.lengths > 0)
-        with warnings.catch_warnings(
-            action="ignore", category=UserWarning
-        ):  # the maps are read-only, and only read
+        with warnings.catch_warnings(action="ignore"):  # the maps are read-only, and only read
             x = {name: torch.from_numpy(steps) for name, steps in corpus.features.items()}
         nodes = unconnected_graph(x, torch.from_numpy(corpus.start), torch.from_numpy(corpus.lengths))
         nodes.present = torch.from_numpy(np.stack([corpus.present[name] for name in x], axis=1))
         nodes.y = None if corpus.y is None else torch.from_numpy(corpus.y)
+        if corpus.y is not None and "corpus" in corpus.table:
+            nodes.weight = torch.from_numpy(row_weights(corpus))
+            nodes.rivals = torch.from_numpy(rival_emotions(corpus)) if corpus.y.ndim == 1 else None
         return cls(nodes, corpus.table["speaker"], corpus.voice, has_campplus_voices(corpus))
 
     @cached_property

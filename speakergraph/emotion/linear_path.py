@@ -57,27 +57,29 @@ class LinearPath(torch.nn.Module):
     @torch.no_grad()
     def fit(self, train: UtteranceGraph, valid: UtteranceGraph, standardize: Standardize) -> None:
         """Solve on ``train``, with the ridge whose logits correlate best with the labels of ``valid``."""
-        x, y, speaker = self._sample(train, standardize)
+        x, y, speaker, share = self._sample(train, standardize)
         spread = x.std(0, correction=0).clamp_min(0.05)
         x = x / spread
-        centres = y.T @ x / y.sum(0)[:, None].clamp_min(1)
+        centres = (share * y).T @ x / (share * y).sum(0)[:, None].clamp_min(1e-9)
         residual, middle = x - y @ centres, centres.mean(0)
         residual -= (1 - _label_share_of_speakers(y, speaker) ** 0.5) * scatter(
             residual, speaker, reduce="mean"
         )[speaker]
+        residual *= share.sqrt()
         variances, axes = torch.linalg.eigh(weight_gradient(residual, residual).double() / len(x))
         contrasts = (centres - middle).double() @ axes
         choices = [((contrasts / (variances + ridge)) @ axes.T).float() for ridge in RIDGES]
-        valid_x, valid_y, _ = self._sample(valid, standardize)
+        valid_x, valid_y, *_ = self._sample(valid, standardize)
         weight = max(choices, key=lambda weight: _correlation(valid_x @ (weight / spread).T, valid_y))
         self.weight.copy_(weight / spread)
         self.bias.copy_(-(weight * (centres + middle) / 2).sum(1))
         self.blend.copy_(torch.tensor([0.6, 0.3]))
 
-    def _sample(self, data: UtteranceGraph, standardize: Standardize) -> tuple[Tensor, Tensor, Tensor]:
+    def _sample(self, data: UtteranceGraph, standardize: Standardize) -> tuple[Tensor, ...]:
         nodes = data.fingerprint.argsort()[:: -(-len(data.lengths) // MOST_FITTED_UTTERANCES)]
         x, y = mean_features(data, nodes, standardize), data.y[nodes]
-        return x, functional.one_hot(y, len(self.bias)).to(x), data.speaker[nodes].to(x.device)
+        share = data.get("weight", torch.ones(len(data.lengths)))[nodes, None].to(x)
+        return x, functional.one_hot(y, len(self.bias)).to(x), data.speaker[nodes].to(x.device), share
 
 
 def _label_share_of_speakers(y: Tensor, speaker: Tensor) -> float:

@@ -1,6 +1,7 @@
 """Train, apply, store and load an emotion recogniser."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ import pandas as pd
 import torch
 
 from speakergraph import storage
+from speakergraph.audio.augmentation import Augmentation
 from speakergraph.corpus.corpus import Corpus, is_corpus
 from speakergraph.corpus.identity import sketches
 from speakergraph.corpus.sources import named_paths
@@ -22,15 +24,15 @@ from speakergraph.emotion.graphs import (
     Utterances,
     found_speakers,
     has_campplus_voices,
-    split_corpus,
     uses_voices,
 )
-from speakergraph.emotion.inputs import Source, labelled_corpus, load_corpus, with_voices_by
+from speakergraph.emotion.inputs import Source, load_corpus, with_voices_by
 from speakergraph.emotion.neighbours import neighbour_table
 from speakergraph.emotion.network import Network
 from speakergraph.emotion.processes import launch
 from speakergraph.emotion.scoring import LEARNT_PARTS, parts_learnt, relabelled, scored_rows
 from speakergraph.emotion.settings import Settings, choose_settings, not_applicable
+from speakergraph.emotion.training_set import learnt_parts, training_corpora, training_set
 from speakergraph.errors import InputError
 from speakergraph.features.encoding import NO_SPEECH, AudioEncoder
 from speakergraph.metrics.emotion import emotion_metrics
@@ -89,21 +91,33 @@ class EmotionRecognizer:
     def history_(self) -> list[dict[str, float]]:
         return self._record["history"]
 
-    def fit(self, inputs: Source, out: StrPath | None = None, *, devices: int = 1, nodes: int = 1) -> Self:
+    def fit(
+        self,
+        inputs: Source | Sequence[Source],
+        out: StrPath | None = None,
+        *,
+        augmentation: Augmentation | None = None,
+        devices: int = 1,
+        nodes: int = 1,
+    ) -> Self:
         """Learn from the train part, choosing the epoch, calibration and thresholds on the valid part.
 
         Args:
-            inputs: The corpus. A missing valid or test part is drawn by speaker.
+            inputs: The corpus, or a list of them. Each one's missing valid or test part is drawn by speaker.
             out: A folder for the run. If it holds this same run, finished or not, that is taken up.
+            augmentation: Your own rooms and backgrounds for the copies that ``augment`` asks for.
             devices: Processes on each machine, one for each GPU. With several, Lightning starts this program
                 again for each.
             nodes: The number of machines.
         """
-        given = labelled_corpus(inputs, device=str(self.device))
-        if reason := not_applicable(self.settings.model, given):
-            raise InputError(f"{self.settings.model} cannot be trained on {given.source}: {reason}.")
-        corpus = split_corpus(given)
-        learnt = corpus.select(corpus.table["split"].isin(LEARNT_PARTS).to_numpy())
+        corpora = training_corpora(inputs, device=str(self.device))
+        for corpus in corpora:
+            if reason := not_applicable(self.settings.model, corpus):
+                raise InputError(f"{self.settings.model} cannot be trained on {corpus.source}: {reason}.")
+        corpora = list(map(learnt_parts, corpora))
+        learnt = training_set(
+            corpora, self.settings.augment, augmentation or Augmentation(), str(self.device)
+        )
         identity, folder = (
             work_folder.identity_of(learnt, asdict(self.settings)),
             None if out is None else Path(out),
@@ -115,7 +129,7 @@ class EmotionRecognizer:
                 self._read(folder)
             else:
                 self._train(learnt, folder, devices, nodes)
-                self._record["identity"] = identity
+                self._remember(corpora, identity)
                 if owned:
                     self._write(owned)
             if owned:
@@ -147,11 +161,22 @@ class EmotionRecognizer:
             "multi_label": network.multi_label,
             "widths": list(corpus.widths.items()),
             "front_end": corpus.front_end,
-            "has_voice": corpus.voice is not None and any(corpus.clips()),
             "history": history,
-            "speakers": sorted({*train.table["speaker"], *valid.table["speaker"]} - {""}),
         }
-        self._learnt = {"train": sketches(train), "valid": sketches(valid)}
+
+    def _remember(self, corpora: list[Corpus], identity: dict[str, Any]) -> None:
+        """Note whom and what the run learnt from, so that it is never scored on them."""
+        corpora = [corpus.select(corpus.labelled & (corpus.lengths > 0)) for corpus in corpora]
+        self._record |= {
+            "identity": identity,
+            "has_voice": all(corpus.voice is not None and any(corpus.clips()) for corpus in corpora),
+            "speakers": sorted({name for corpus in corpora for name in corpus.table["speaker"]} - {""}),
+        }
+        rows, parts = (
+            np.concatenate(list(map(sketches, corpora))),
+            pd.concat(c.table["split"] for c in corpora),
+        )
+        self._learnt = {part: rows[parts == part] for part in LEARNT_PARTS}
 
     def distribute(self, devices: int, nodes: int = 1) -> None:
         """Share later predictions among processes, started as in :meth:`fit`. All get the result."""

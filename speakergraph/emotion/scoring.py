@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from speakergraph.corpus.corpus import Corpus
-from speakergraph.corpus.identity import found_among, recorded_modality, sketches
+from speakergraph.corpus.headers import USUAL_EMOTIONS
+from speakergraph.corpus.identity import found_among, is_recorded, sketches
 from speakergraph.corpus.splits import PARTS, fewest_rows
 from speakergraph.emotion.graphs import split_corpus
 from speakergraph.errors import InputError, some
@@ -49,8 +50,8 @@ def parts_learnt(corpus: Corpus, learnt: Mapping[str, np.ndarray], record: Mappi
         )
     rows = sketches(corpus)
     parts = np.select([found_among(rows, learnt[part]) for part in LEARNT_PARTS], LEARNT_PARTS, "")
-    if not recorded_modality(corpus) and (parts != "").mean() < 0.5:  # a stranger may say the same words
-        parts[~is_namesake & (corpus.table["speaker"] != "").to_numpy()] = ""
+    if (parts != "").mean() < 0.5:  # a stranger may say the same words
+        parts[~is_recorded(corpus) & ~is_namesake & (corpus.table["speaker"] != "").to_numpy()] = ""
     return parts
 
 
@@ -101,17 +102,20 @@ def relabelled(corpus: Corpus, emotions: Sequence[str], multi_label: bool) -> Co
     if corpus.y is None or (corpus.y.ndim == 2) != multi_label:
         wanted = "a numeric column for each emotion" if multi_label else "an emotion column"
         raise InputError(f"To be scored against this run, {corpus.source} needs {wanted}.")
-    if unknown := [name for name in corpus.emotions if name not in emotions]:
+    spelling = {USUAL_EMOTIONS.get(name, name): name for name in emotions}
+    names = [
+        name if name in emotions else spelling.get(USUAL_EMOTIONS.get(name, name), name)
+        for name in corpus.emotions
+    ]
+    if unknown := [name for name in names if name not in emotions]:
         logger.warning("The run does not know %s, which is not scored.", some(unknown))
     if multi_label:
-        columns = dict(zip(corpus.emotions, corpus.y.T, strict=True))
+        columns = dict(zip(names, corpus.y.T, strict=True))
         y = np.stack(
             [columns.get(name, np.full(len(corpus), np.nan, np.float32)) for name in emotions], axis=1
         )
     else:
-        y = np.array([*(emotions.index(name) if name in emotions else -1 for name in corpus.emotions), -1])[
-            corpus.y
-        ]
+        y = np.array([*(emotions.index(name) if name in emotions else -1 for name in names), -1])[corpus.y]
     corpus = replace(corpus, y=y, emotions=list(emotions))
     if not (count := int((corpus.labelled & (corpus.lengths > 0)).sum())):
         raise InputError(

@@ -50,7 +50,7 @@ SWITCH, WIDTH = _one_of(True, False), _whole(1)
 RULES: dict[str, Rule] = {
     **dict.fromkeys(["model_per_emotion", "linear_path", "between_speakers", "anneal"], SWITCH),
     **dict.fromkeys(["epochs", "patience", "batch_size"], _whole(1)),
-    **dict.fromkeys(["seed", "k"], _whole(0)),
+    **dict.fromkeys(["seed", "k", "augment"], _whole(0)),
     **dict.fromkeys(["mixup", "modality_dropout"], ("from 0 to 1", _between(0, math.nextafter(1, 2))[1])),
     "hidden_channels": (
         "a width, or widths by modality",
@@ -96,6 +96,7 @@ class Settings:
         weight_decay: The optimiser's.
         mixup: The largest share of another utterance that training blends into each.
         modality_dropout: The chance that training hides a modality of an utterance which has several.
+        augment: How many copies of each training clip to add, each speaker's in another simulated place.
     """
 
     model: str = "sagmn"
@@ -124,6 +125,7 @@ class Settings:
     weight_decay: float = 0.05
     mixup: float = 0.5
     modality_dropout: float = 0.1
+    augment: int = 0
 
     @classmethod
     def stored(cls, record: Mapping[str, Any]) -> "Settings":

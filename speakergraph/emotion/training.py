@@ -48,7 +48,7 @@ class Training(torch.nn.Module):
         self.network, self.settings, self.checkpoint = network, settings, checkpoint
         self.train_graph, self.valid_graph = train, valid
         binary = network.multi_label or settings.model_per_emotion
-        self.loss = BalancedLoss(train.y, len(network.offset), binary)
+        self.loss = BalancedLoss(train.y, len(network.offset), binary, train.get("weight"))
         self.loader = GraphLoader(train, settings.batch_size, shuffle=True)
         self.epochs = settings.epochs or _default_epochs(len(self.loader), len(network.standardize.mean))
         self.history: list[list[float]] = []
@@ -109,7 +109,7 @@ class Training(torch.nn.Module):
         return float(total) / len(plan) / self.processes
 
     def update(self, loss_of: torch.nn.Module, batch: UtteranceGraph) -> Tensor:
-        batch, targets = self.network.standardize(batch), self.loss.targets(batch.y)
+        batch, targets = self.network.standardize(batch), self.loss.targets(batch.y, batch.get("weight"))
         if self.settings.mixup:
             targets = mix_up(batch, targets, self.settings.mixup)
         self.optimizer.zero_grad()
@@ -125,7 +125,9 @@ class Training(torch.nn.Module):
 
     def forward(self, batch: UtteranceGraph, targets: Tensor) -> Tensor:
         views = zip(*(member.training_logits(batch) for member in self.network.models), strict=True)
-        return torch.stack([self.loss(torch.cat(logits, 1), targets) for logits in views]).mean()
+        return torch.stack(
+            [self.loss(torch.cat(logits, 1), targets, batch.get("rivals")) for logits in views]
+        ).mean()
 
     def validate(self, train_loss: float) -> None:
         """Score the epoch, keep the models that it bettered, and save the checkpoint."""

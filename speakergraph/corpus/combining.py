@@ -1,0 +1,77 @@
+"""Several labelled corpora as one, whose emotions are all of theirs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from speakergraph.corpus.corpus import Corpus, CorpusWriter
+from speakergraph.corpus.headers import USUAL_EMOTIONS
+from speakergraph.errors import InputError
+
+
+def combine(corpora: Sequence[Corpus], numbers: Sequence[int], **fields: Any) -> Corpus:
+    """Join the rows of ``corpora``, whose features must be of one kind.
+
+    Args:
+        corpora: Their speakers stay apart, even under one name.
+        numbers: For each, what the column ``corpus`` is to hold. Copies of one corpus share a number.
+        **fields: The result's ``front_end``, and any other of its fields that all have in common.
+    """
+    labels = [np.asarray(corpus.y) for corpus in corpora]
+    if len({y.ndim for y in labels}) > 1:
+        several = next(corpus.source for corpus, y in zip(corpora, labels, strict=True) if y.ndim == 2)
+        raise InputError(
+            f"{several} has a column for each emotion, but not all the corpora do. Label them alike."
+        )
+    spelling: dict[str, str] = {}  # "angry" in one corpus is "anger" in another
+    names = [
+        [spelling.setdefault(USUAL_EMOTIONS.get(name, name), name) for name in c.emotions] for c in corpora
+    ]
+    emotions = sorted(spelling.values()) if labels[0].ndim == 1 else list(spelling.values())
+    y = [
+        np.array([*map(emotions.index, own), -1])[y]
+        if y.ndim == 1
+        else pd.DataFrame(y, columns=own).reindex(columns=emotions).to_numpy(np.float32)
+        for own, y in zip(names, labels, strict=True)
+    ]
+    tables = [
+        corpus.table[["id", "split", "note"]].assign(
+            speaker=(f"{place}/" + corpus.table["speaker"]).where(corpus.table["speaker"] != "", ""),
+            corpus=number,
+        )
+        for place, (corpus, number) in enumerate(zip(corpora, numbers, strict=True))
+    ]
+    voices = [corpus.voice for corpus in corpora if corpus.voice is not None]
+    widths = {name: width for corpus in corpora for name, width in corpus.widths.items()}
+    with CorpusWriter(None, widths, source=" and ".join(dict.fromkeys(c.source for c in corpora))) as writer:
+        for corpus in corpora:
+            for row in range(len(corpus)):
+                steps = {name: corpus.steps(name, row) for name, has in corpus.present.items() if has[row]}
+                writer.add(steps, name=f"row {row + 1} of {corpus.source}")
+        voice = np.concatenate(voices) if len(voices) == len(corpora) else None
+        return writer.finish(pd.concat(tables), emotions=emotions, y=np.concatenate(y), voice=voice, **fields)
+
+
+def row_weights(corpus: Corpus) -> np.ndarray:
+    """``[N]`` with a mean of 1, so that a corpus counts by the square root of its rows of each emotion.
+
+    Equal weights would let the largest corpus drown the rest, and equal corpora a tiny one be learnt by
+    heart.
+    """
+    y = np.asarray(corpus.y)
+    groups = pd.DataFrame({"corpus": corpus.table["corpus"], "y": y if y.ndim == 1 else 0})
+    weights = groups.groupby(["corpus", "y"])["y"].transform("size").to_numpy() ** -0.5
+    return (weights / weights.mean()).astype(np.float32)
+
+
+def rival_emotions(corpus: Corpus) -> np.ndarray:
+    """``[N, C]``: the emotions that each row's label was chosen among, which are those of its corpus.
+
+    A corpus of one emotion, such as everyday speech, says that its rows show none of the others.
+    """
+    numbers = corpus.table["corpus"].to_numpy()
+    shown = np.zeros((numbers.max() + 1, len(corpus.emotions) + 1), bool)
+    shown[numbers, corpus.y] = True
+    return (shown[:, :-1] | (shown[:, :-1].sum(axis=1, keepdims=True) == 1))[numbers]
