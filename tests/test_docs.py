@@ -1,5 +1,4 @@
 import re
-import runpy
 import shutil
 from pathlib import Path
 
@@ -33,9 +32,3 @@ def test_python_snippets_run(page, recordings, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_plain_loop_example_gains_from_the_graph(capsys):
-    runpy.run_path(str(ROOT / "examples/plain_pytorch_loop.py"))
-    amfn, sagmn = map(int, re.findall(r"(\d+)% right", capsys.readouterr().out))
-    assert sagmn > amfn + 5

@@ -153,7 +153,7 @@ def _learning_curves(page: Page, results: Results) -> None:
 def _graph(page: Page, results: Results, sample: Mapping[str, Any]) -> None:
     page.section(
         "Speaker graph",
-        "Each utterance listens to its own speaker's, then to those of the most similar voices.",
+        "Each utterance listens first to its own speaker's.",
     )
     if not results["settings"]["k"]:
         page.note(
