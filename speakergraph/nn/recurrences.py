@@ -140,8 +140,9 @@ def _save_memory(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...
     ctx.set_materialize_grads(False)
 
 
-def _memory_gradients(ctx: Any, grad: Tensor, *_: Tensor | None) -> tuple[Tensor | None, ...]:
-    return *_gated_memory_backward(grad, list(ctx.saved_tensors)), None, None
+def _memory_gradients(ctx: Any, grad: Tensor | None, *_: Tensor | None) -> tuple[Tensor | None, ...]:
+    saved = list(ctx.saved_tensors)
+    return *_gated_memory_backward(torch.zeros_like(saved[0]) if grad is None else grad, saved), None, None
 
 
 gated_memory.register_autograd(_memory_gradients, setup_context=_save_memory)

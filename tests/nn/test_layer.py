@@ -86,6 +86,12 @@ def test_hooks_see_the_cell_and_its_convolution_and_can_change_them(call):
     assert not torch.allclose(model(*call[0]), before)
 
 
+def test_gradients_reach_features_and_edge_weights_as_finite_differences_say(call):
+    (x, edge_index), model = call[0], ready(sg.SaGMN, call).double()
+    inputs = x.double().requires_grad_(), torch.rand(edge_index.shape[1]).double().requires_grad_()
+    assert torch.autograd.gradcheck(lambda x, weights: model(x, edge_index, weights), inputs, fast_mode=True)
+
+
 def test_the_cell_by_itself_takes_padded_steps_or_a_graph(call):
     (x, edge_index), cell = call[0], sg.GraphMemoryCell(5, 6, 7)
     graph = sg.utterance_graph(x, lengths=LENGTHS, speaker=SPEAKER)
