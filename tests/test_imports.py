@@ -21,7 +21,18 @@ LAYERS = [
     {"cli"},
     {"__init__", "__main__"},
 ]
-HEAVY = {"av", "numba", "h5py", "lightning", "matplotlib", "pandas", "sklearn", "soundfile", "transformers"}
+HEAVY = {
+    "av",
+    "faiss",
+    "numba",
+    "h5py",
+    "lightning",
+    "matplotlib",
+    "pandas",
+    "sklearn",
+    "soundfile",
+    "transformers",
+}
 
 
 def layer(part):

@@ -11,16 +11,13 @@ import torch
 from numba import prange
 from numpy import float32, ndarray
 from torch import Tensor
-from torch.nn import functional
 
-from speakergraph.simd import TILE_COLUMNS, compiled, multiply, panels, room_for_sums, spread, threaded
+from speakergraph.graph.data import first_rows
+from speakergraph.simd import TILE_COLUMNS, compiled, multiply, room_for_sums, spread, threaded
 
 BLOCK_ROWS, BLOCK_COLUMNS = 64, 512
-# Hashing costs more with more buckets, and comparing within them less.
-BUCKETS_PER_ROOT = 1.5
-TABLES = 12
-# Many equal vectors fall in one bucket, which is then cut at this multiple of the mean size.
-LARGEST_BUCKET = 8
+# Many equal vectors fall in one cell, of which only this multiple of the mean size is then offered.
+LARGEST_CELL = 8
 SHORTEST_LIST, FOLLOWED, FOLLOWING_ROUNDS = 16, 10, 2
 
 
@@ -42,25 +39,6 @@ def _gather(block: ndarray, vectors: ndarray, rows: ndarray) -> None:
     for at in range(len(rows)):
         for j in range(vectors.shape[1]):
             block[at, j] = vectors[rows[at], j]
-
-
-@compiled
-def _hash(part: int, parts: int, vectors: ndarray, pivots: ndarray, lean: ndarray, buckets: ndarray) -> None:
-    """Give each vector the pivot, or its opposite, that it lies furthest along once ``lean`` is taken off."""
-    block, sums = np.zeros((BLOCK_ROWS, vectors.shape[1]), float32), room_for_sums(BLOCK_ROWS, pivots)
-    bits = sums.view(np.int32)
-    for first in range(part * BLOCK_ROWS, len(vectors), parts * BLOCK_ROWS):
-        rows = np.arange(first, min(first + BLOCK_ROWS, len(vectors)))
-        _gather(block, vectors, rows)
-        multiply(sums, block, pivots, len(rows))
-        for at in range(len(rows)):
-            for j in range(len(lean)):
-                sums[at, j] -= lean[j]
-            # With its column in a magnitude's low bits, a maximum of integers, which vectorises, finds both.
-            best = np.int32(0)
-            for j in range(len(lean)):
-                best = max(best, np.int32(bits[at, j] & 0x7FFFC000 | j))
-            buckets[rows[at]] = 2 * (best & 0x3FFF) + (sums[at, best & 0x3FFF] > 0)
 
 
 @compiled
@@ -134,12 +112,6 @@ def _follow(
 
 
 @threaded
-def _hash_parts(parts: int, arrays: tuple) -> None:
-    for part in prange(parts):
-        _hash(np.intp(part), parts, *arrays)
-
-
-@threaded
 def _compare_parts(parts: int, arrays: tuple) -> None:
     for part in prange(parts):
         _compare(np.intp(part), parts, *arrays)
@@ -164,27 +136,22 @@ def exact(vectors: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return lists
 
 
-def approximate(vectors: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Compare the vectors that share a bucket in any of several tables, then follow their neighbours.
-
-    A table's pivots are a sample of the vectors, less their mean, so its buckets follow the data's shape.
-    """
-    count, threads, generator = len(vectors), torch.get_num_threads(), torch.Generator().manual_seed(0)
-    lists, mean = _empty_lists(count, max(k, SHORTEST_LIST)), vectors.mean(0)
-    size = max(1, min(int(BUCKETS_PER_ROOT * math.sqrt(count)), count // (4 * k), 1 << 15) // 2)
-    buckets = torch.empty(count, dtype=torch.int32)
-    for _ in range(TABLES):
-        pivots = functional.normalize(
-            vectors[torch.randint(count, (size,), generator=generator)] - mean, dim=1
-        )
-        spread(_hash, _hash_parts, threads, vectors, panels(pivots.T), pivots @ mean, buckets)
-        shuffled = torch.randperm(count, generator=generator)
-        ordered, order = buckets[shuffled].sort(stable=True)
-        order = shuffled[order]
-        place = torch.arange(count) - torch.searchsorted(ordered, ordered)
-        first = (place % (LARGEST_BUCKET * count // (2 * size)) == 0).nonzero()[:, 0]
-        spans = torch.stack([first, functional.pad(first[1:], (0, 1), value=count)], 1)
-        spread(_compare, _compare_parts, threads, vectors, order, spans.repeat(1, 2), *lists)
+def within_cells(vectors: Tensor, cells: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Compare the vectors that share any of their ``cells [N, probes]``, then follow their neighbours."""
+    (count, probes), threads = cells.shape, torch.get_num_threads()
+    lists, sizes = _empty_lists(count, max(k, SHORTEST_LIST)), cells.flatten().bincount()
+    # Cell by cell, first the vectors for which it is the nearest, then the second nearest, and so on.
+    keys = (cells * probes + torch.arange(probes)).flatten()
+    order, counts = keys.argsort(stable=True) // probes, keys.bincount(minlength=len(sizes) * probes)
+    first, offered = (
+        first_rows(counts).view(-1, probes),
+        sizes.clamp_max(LARGEST_CELL * len(keys) // len(sizes)),
+    )
+    # A vector has one cell of each rank, so within a rank no two threads write to one list.
+    for start, size in zip(first.T, counts.view(-1, probes).T, strict=True):
+        jobs = torch.stack([start, start + size, first[:, 0], first[:, 0] + offered], 1)[size > 0]
+        spread(_compare, _compare_parts, threads, vectors, order, jobs, *lists)
+    order = cells[:, 0].argsort(stable=True)
     for _ in range(FOLLOWING_ROUNDS):
         spread(_follow, _follow_parts, threads, vectors, order, lists[1][:, :FOLLOWED].clone(), *lists)
     return lists

@@ -1,15 +1,19 @@
-"""Nearest neighbours by cosine similarity: exact, or approximate by hashing and following neighbours."""
+"""Nearest neighbours by cosine similarity: exact, or approximate within the cells of a FAISS index."""
 
 import math
+import sys
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from speakergraph.matmul import linear
 
 # Up to this many, the search is done before the compiled one would have loaded.
 LARGEST_SMALL_SEARCH = 4096
 LARGEST_EXACT_SEARCH = 50_000
+CELLS_PER_ROOT, PROBES = 3.0, 6
+SAMPLE_PER_CELL, K_MEANS_ROUNDS = 20, 3
 
 
 def nearest_neighbours(vectors: Tensor, k: int, exact: bool | None = None) -> tuple[Tensor, Tensor]:
@@ -33,6 +37,27 @@ def nearest_neighbours(vectors: Tensor, k: int, exact: bool | None = None) -> tu
         return linear(vectors, vectors).fill_diagonal_(-math.inf).topk(k)
     from speakergraph.graph import compiled_search
 
-    search = compiled_search.exact if exact else compiled_search.approximate
-    similarity, found = search(vectors.float().contiguous(), k)
+    vectors = vectors.float().contiguous()
+    # On macOS FAISS and torch each bring an OpenMP, and the second to start aborts the process.
+    if exact or sys.platform == "darwin":
+        similarity, found = compiled_search.exact(vectors, k)
+    else:
+        similarity, found = compiled_search.within_cells(vectors, _nearest_cells(vectors), k)
     return similarity[:, :k], found[:, :k].long()
+
+
+def _nearest_cells(vectors: Tensor) -> Tensor:
+    """Divide the vectors' directions from their mean by k-means, and return each one's nearest cells."""
+    import faiss
+
+    count, mean = min(int(CELLS_PER_ROOT * math.sqrt(len(vectors))), len(vectors)), vectors.mean(0)
+    sample = functional.normalize(vectors[:: max(1, len(vectors) // (SAMPLE_PER_CELL * count))] - mean, dim=1)
+    k_means = faiss.Kmeans(
+        vectors.shape[1], count, niter=K_MEANS_ROUNDS, spherical=True, min_points_per_centroid=1
+    )
+    k_means.train(sample.numpy())
+    blocks = (
+        k_means.index.search((block - mean).numpy(), min(PROBES, count))[1]
+        for block in vectors.split(1 << 16)
+    )
+    return torch.cat(list(map(torch.from_numpy, blocks)))

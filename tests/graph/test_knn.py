@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -41,6 +43,13 @@ def test_approximate_search_follows_vectors_that_all_point_one_way():
     vectors = torch.nn.functional.normalize(clustered_voices(3000, 12) + 1)
     exact, rough = (nearest_neighbours(vectors, 48, exact)[1] for exact in (True, False))
     assert (exact[:, :, None] == rough[:, None]).any(2).float().mean() > 0.95
+
+
+def test_faiss_is_never_loaded_on_macos(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    vectors = clustered_voices(100, 8)
+    assert nearest_neighbours(vectors, 3, exact=False)[1].equal(nearest_neighbours(vectors, 3)[1])
 
 
 def test_approximate_search_copes_with_identical_vectors():
