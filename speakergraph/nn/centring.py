@@ -15,9 +15,9 @@ AXES = 6
 RIDGE, FARTHEST = 0.1, 30.0
 # Trust is a half at this variety, and this steep in its logarithm. These are constants, because training data
 # in which every speaker shows every emotion would teach the model to trust everyone.
-HALF_TRUSTED, STEEPNESS = 0.58, 6.8
+HALF_TRUSTED, STEEPNESS = 0.6, 6.8
 # The share of the neighbours' mean that is first taken off if they vary, and that is added if they agree.
-FIRST_STRENGTH, AGREEMENT = 1.15, 0.2
+FIRST_STRENGTH, AGREEMENT = 1.15, 0.3
 # The strength must be able to change sign within a short run, at a learning rate that suits the weights.
 STRENGTH_PACE = 8
 # The encoder learns away part of its training speakers' bias, so a new speaker has more to take off.

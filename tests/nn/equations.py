@@ -97,8 +97,8 @@ def centred_sagmn(model, features, similarity, speaker):
         covariance = covariance + 0.1 * torch.eye(len(covariance)).to(row)
         minors = torch.stack([covariance[:size, :size].det() for size in range(len(covariance) + 1)])
         variety = ((minors[1:] / minors[:-1]) ** centring.shares).prod()
-        trust, share = 1 / (1 + (0.58 / variety) ** 6.8), others / (others + 2)
-        taken = share * (trust * strength - (1 - trust) * 0.2)
+        trust, share = 1 / (1 + (0.6 / variety) ** 6.8), others / (others + 2)
+        taken = share * (trust * strength - (1 - trust) * 0.3)
         strangers = (row * (1 - is_own)) @ messages / (1 + row.sum())
         shift = cell.gain * (share * trust * mean @ messages + strangers) - taken * mean @ messages
         u = attentive_memory(cell.memory, [(weight @ c + shift).relu() for c in pairs[i]])
