@@ -1,6 +1,8 @@
 """MFCC against librosa, the time to verify a clip, and the memory of EM. All data is generated."""
 
 import tempfile
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import librosa
@@ -11,13 +13,14 @@ from benchmarks.isolation import isolated, peak_memory
 from benchmarks.timing import BLAS_REST, Row, against_peer, race
 from speakergraph.audio.clip import SAMPLE_RATE
 from speakergraph.corpus.generated import generate_recordings
+from speakergraph.downloads import UnavailableError
 from speakergraph.features.mfcc import HIGHEST_HERTZ, LOWEST_HERTZ, MFCC
 from speakergraph.speaker.mixture import fit_mixture
 from speakergraph.speaker.verifier import SpeakerVerifier
 
 
 def run(quick: bool) -> list[Row]:
-    rows = [_mfcc(4 if quick else 200), _verify(quick)]
+    rows = [_mfcc(4 if quick else 200), *_verify(quick)]
     return [*rows, _em_memory(2_000, 8) if quick else isolated(_em_memory, 10_000_000, 1024)]
 
 
@@ -44,18 +47,23 @@ def _mfcc(count: int) -> Row:
     )
 
 
-def _verify(quick: bool) -> Row:
+def _verify(quick: bool) -> list[Row]:
     """From the file and the stored enrolment to the decision."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         manifest = generate_recordings(folder, speakers=7 if quick else 40, takes=1 if quick else 3)
-        verifier = SpeakerVerifier(encoder="none").fit(manifest)
-        verifier.save(folder / "system")
-        verifier.enroll("ann", sorted(folder.glob("clips/s01_neutral_*")))
+        verifiers = {"no pretrained encoder": SpeakerVerifier(encoder="none").fit(manifest)}
+        verifiers["no pretrained encoder"].save(folder / "system")
+        with suppress(UnavailableError):
+            verifiers["the ready verifier"] = SpeakerVerifier.load(store=folder / "enrolments")
+        for verifier in verifiers.values():
+            verifier.enroll("ann", sorted(folder.glob("clips/s01_neutral_*")))
         samples, _ = soundfile.read(folder / "clips/s01_sad_1.wav")
-        soundfile.write(folder / "probe.wav", np.resize(samples, 3 * SAMPLE_RATE), SAMPLE_RATE)
-        seconds = race({"ours": lambda: verifier.verify("ann", folder / "probe.wav")}, rounds=20)
-    return {"case": "verify a 3 s clip, no pretrained encoder", "ours_s": seconds["ours"]}
+        soundfile.write(probe := folder / "probe.wav", np.resize(samples, 3 * SAMPLE_RATE), SAMPLE_RATE)
+        seconds = race(
+            {name: partial(each.verify, "ann", probe) for name, each in verifiers.items()}, rounds=20
+        )
+    return [{"case": f"verify a 3 s clip, {name}", "ours_s": taken} for name, taken in seconds.items()]
 
 
 def _em_memory(count: int, components: int) -> Row:

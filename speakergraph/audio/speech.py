@@ -1,5 +1,8 @@
 """The MFCC and GhostVLAD front ends' cut of pauses, whose noise identifies the room and not the voice."""
 
+from collections.abc import Sequence
+from itertools import compress
+
 import numpy as np
 
 from speakergraph.audio.clip import SAMPLE_RATE
@@ -8,6 +11,7 @@ from speakergraph.audio.level import is_silent
 BLOCK = SAMPLE_RATE // 50
 SPEECH_BINS = slice(4, 80)  # 200 to 4,000 Hz: above hum, and inside a telephone's band
 SMOOTHING_BLOCKS = 5
+MARGIN_BLOCKS = 25
 QUIETEST_DB = -90.0
 LEAST_RISE_DB = 4.0
 SHARE_OF_RANGE = 0.2
@@ -38,12 +42,22 @@ def speech_seconds(samples: np.ndarray) -> float:
     return float(speech_blocks(samples).sum()) * BLOCK / SAMPLE_RATE
 
 
-def has_speech(samples: np.ndarray) -> bool:
-    """Whether the detector finds speech, and the cut leaves enough of it to tell a voice by."""
+def have_speech(clips: Sequence[np.ndarray]) -> list[bool]:
+    """Whether the detector finds speech in each clip, and the cut leaves enough of it to tell a voice by."""
     from speakergraph.audio.detection import find_speech
 
-    is_enough = not is_silent(samples) and speech_seconds(samples) >= LEAST_SPEECH_SECONDS
-    return is_enough and find_speech([samples], LEAST_EVIDENCE)[0] is not None
+    enough = [not is_silent(clip) and speech_seconds(clip) >= LEAST_SPEECH_SECONDS for clip in clips]
+    spans = iter(find_speech(list(compress(clips, enough)), LEAST_EVIDENCE))
+    return [is_enough and next(spans) is not None for is_enough in enough]
+
+
+def without_long_pauses(samples: np.ndarray) -> np.ndarray:
+    """Keep whatever lies within half a second of speech. A clip with no longer pause is unchanged."""
+    is_speech = speech_blocks(samples)
+    if not is_speech.any():
+        return samples
+    near = np.convolve(is_speech, np.ones(2 * MARGIN_BLOCKS + 1))[MARGIN_BLOCKS:-MARGIN_BLOCKS] > 0
+    return samples[np.pad(near.repeat(BLOCK), (0, len(samples) % BLOCK), "edge")]
 
 
 def speech_only(samples: np.ndarray) -> np.ndarray:

@@ -80,13 +80,18 @@ def reading(context: typer.Context) -> dict[str, Any]:
         name: context.params.get(name)
         for name in ("audio_encoder", "text_encoder", "labels", "folds", "speakers")
     }
+    return given | {"column": columns(context.params.get("column"))}
+
+
+def columns(pairs: Iterable[str] | None) -> dict[str, str]:
+    """What ``--column`` was given, as the library takes it."""
     column: dict[str, str] = {}
-    for pair in context.params.get("column") or ():
+    for pair in pairs or ():
         name, _, header = (part.strip() for part in pair.partition("="))
         if not header:
             raise typer.BadParameter(f"--column takes NAME=HEADER, as in path=take, and not {pair!r}.")
         column[name] = f"{column[name]},{header}" if name == "ignore" and name in column else header
-    return given | {"column": column}
+    return column
 
 
 def file_name(text: str) -> Path:

@@ -21,9 +21,12 @@ Table = Annotated[
     Path,
     typer.Argument(metavar="INPUT", help="A manifest with path and speaker, or a known corpus's folder."),
 ]
-System = Annotated[Path, typer.Option(help="A folder that speaker train wrote.", show_default=False)]
+System = Annotated[
+    Path | None, typer.Option(help="A folder that speaker train wrote.", show_default="the ready verifier")
+]
 Store = Annotated[
-    Path | None, typer.Option(help="The folder of enrolments.", show_default="SYSTEM/enrolments")
+    Path | None,
+    typer.Option(help="The folder of enrolments.", show_default="SYSTEM/enrolments, or in your data folder"),
 ]
 Recording = Annotated[Path, typer.Argument(metavar="CLIP", help="An audio or video file.")]
 Out = Annotated[Path | None, options.out_file("A .csv, .tsv, .json, .jsonl or .xlsx file.", "stdout")]
@@ -33,7 +36,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print the decision as JSON."
 Run = Annotated[
     Path | None, typer.Option(help="The run that predicts emotions.", show_default="the shipped model")
 ]
-_ENCODERS = "A speech or x-vector model by hub name or folder, shipped, or none (no download)."
+_ENCODERS = "campplus or its folder, shipped, a speech or x-vector model by hub name or folder"
+Encoder = Annotated[str | None, typer.Option(help=f"{_ENCODERS}, or none.", show_default="campplus")]
 
 
 @app.command()
@@ -48,11 +52,12 @@ def train(
         ),
     ] = None,
     preset: Annotated[str, typer.Option(help="default or paper.")] = "default",
-    encoder: Annotated[str | None, typer.Option(help=_ENCODERS, show_default="openai/whisper-base")] = None,
+    encoder: Encoder = None,
     false_accept_rate: Annotated[float, typer.Option(help="The share of impostors to let through.")] = 0.01,
     epochs: Annotated[int | None, typer.Option(help="For ghostvlad.", show_default="100")] = None,
-    device: Annotated[str, typer.Option(help="cpu or cuda, for the UBM and GhostVLAD.")] = "cpu",
+    device: Annotated[str, typer.Option(help="cpu or cuda, for the UBM and the encoder.")] = "cpu",
     seed: Seed = 0,
+    column: options.ColumnOption = None,
 ) -> None:
     """Train a system on all but the test speakers, and fit its threshold on speakers that it holds out."""
     from speakergraph.speaker.verifier import SpeakerVerifier
@@ -68,7 +73,7 @@ def train(
         device=device,
     )
     with atomic_folder(out) as partial:  # a name that is taken is refused before the work
-        verifier.fit(source).save(partial)
+        verifier.fit(source, options.columns(column)).save(partial)
     fitted = verifier.calibration_
     _say(
         f"On {fitted.speakers} held-out speakers: EER {fitted.eer:.1%}. "
@@ -79,7 +84,6 @@ def train(
 
 @app.command()
 def enroll(
-    system: System,
     arguments: Annotated[
         list[str] | None,
         typer.Argument(
@@ -89,7 +93,12 @@ def enroll(
     remove: Annotated[
         str | None, typer.Option(metavar="NAME", help="Delete this speaker's enrolment.")
     ] = None,
+    system: System = None,
     store: Store = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Add clips that are unlike a name's earlier ones.")
+    ] = False,
+    column: options.ColumnOption = None,
 ) -> None:
     """Add clips to a speaker, or remove one. With no argument, list who is enrolled."""
     import pandas as pd
@@ -109,14 +118,18 @@ def enroll(
         write_table(pd.DataFrame(list(verifier.speakers().items()), columns=["speaker", "clips"]), None)
     else:
         counts = (
-            verifier.enroll_table(arguments[0]) if is_one else verifier.enroll(arguments[0], arguments[1:])
+            verifier.enroll_table(arguments[0], force, options.columns(column))
+            if is_one
+            else verifier.enroll(arguments[0], arguments[1:], force)
         )
         for name, count in counts.items():
             _say(f"Enrolled {name}, who has {count} clip{'s' * (count != 1)}.")
 
 
 @app.command()
-def verify(name: str, clip: Recording, system: System, store: Store = None, as_json: Json = False) -> None:
+def verify(
+    name: str, clip: Recording, system: System = None, store: Store = None, as_json: Json = False
+) -> None:
     """Decide whether a clip is NAME's. The exit status is 0 if it is accepted, and 3 if not."""
     from speakergraph.speaker.verifier import SpeakerVerifier
 
@@ -125,7 +138,7 @@ def verify(name: str, clip: Recording, system: System, store: Store = None, as_j
 
 
 @app.command()
-def identify(clip: Recording, system: System, store: Store = None, as_json: Json = False) -> None:
+def identify(clip: Recording, system: System = None, store: Store = None, as_json: Json = False) -> None:
     """Name a clip's speaker. The exit status is 0 if they are enrolled, and 3 for nobody known."""
     from speakergraph.speaker.verifier import SpeakerVerifier
 
@@ -135,36 +148,72 @@ def identify(clip: Recording, system: System, store: Store = None, as_json: Json
 
 @app.command()
 def score(
-    system: System,
-    enroll: Annotated[Path, typer.Option(help="A table with speaker and path.", show_default=False)],
-    probes: Annotated[Path, typer.Option(help="A table with path.", show_default=False)],
+    pairs: Annotated[
+        Path | None,
+        typer.Argument(metavar="[PAIRS]", help="A VoxCeleb-style list, of lines such as: 1 a.wav b.wav"),
+    ] = None,
+    enroll: Annotated[Path | None, typer.Option(help="A table with speaker and path.")] = None,
+    probes: Annotated[Path | None, typer.Option(help="A table with path.")] = None,
+    root: Annotated[
+        Path | None,
+        typer.Option(help="The folder that the pairs' paths start from.", show_default="the list's"),
+    ] = None,
+    system: System = None,
     out: Out = None,
     emotions: Annotated[
         str, typer.Option(help="The probes' emotions, for E-Norm: none, true or predicted.")
     ] = "none",
     run: Run = None,
     overwrite: Overwrite = False,
+    column: options.ColumnOption = None,
+    device: options.Device = None,
 ) -> None:
-    """Score every probe against every speaker of the enrolment table."""
-    from speakergraph.corpus.table_writing import write_table
-    from speakergraph.errors import InputError
-    from speakergraph.speaker.listing import read_listing
+    """Score a list of pairs, or every probe against every speaker of an enrolment table."""
+    from speakergraph.corpus.table_writing import check_table_name, write_table
     from speakergraph.speaker.settings import check_choice
     from speakergraph.speaker.verifier import SpeakerVerifier
 
     check_choice("choice of emotions", emotions, ["none", "true", "predicted"])
     if run and emotions != "predicted":
         raise typer.BadParameter("--run goes with --emotions predicted.")
-    options.protect([out], overwrite, [enroll, probes])
-    verifier, labels = SpeakerVerifier.load(system), None
-    if emotions != "none":
-        listing = read_listing(probes, needs_speakers=False)
-        labels = _labeller(run)(listing) if emotions == "predicted" else list(listing["emotion"])
-        if not any(labels):
-            raise InputError(
-                f"{probes} gives no emotion. Add a column called emotion, or use --emotions predicted."
-            )
-    write_table(verifier.score(enroll, probes, labels), out)
+    if (enroll or probes or column or emotions != "none") if pairs else (root or not (enroll and probes)):
+        raise typer.BadParameter("Give a list of pairs, perhaps with --root; or else --enroll and --probes.")
+    options.protect([out], overwrite, [pairs, enroll, probes])
+    if out:
+        check_table_name(out)
+    verifier, columns = SpeakerVerifier.load(system, device=device), options.columns(column)
+    if pairs:
+        trials = verifier.score_pairs(pairs, root)
+        write_table(trials, out)
+        _log_error_rates(trials)
+    elif enroll and probes:
+        labels = None if emotions == "none" else _emotions(probes, columns, emotions == "predicted", run)
+        write_table(verifier.score(enroll, probes, labels, columns), out)
+
+
+def _emotions(probes: Path, columns: dict[str, str], are_predicted: bool, run: Path | None) -> list[str]:
+    from speakergraph.errors import InputError
+    from speakergraph.speaker.listing import read_listing
+
+    rows = read_listing(probes, False, columns).rows
+    if not any(labels := _labeller(run)(rows) if are_predicted else list(rows["emotion"])):
+        raise InputError(
+            f"{probes} gives no emotion. Add a column called emotion, or use --emotions predicted."
+        )
+    return labels
+
+
+def _log_error_rates(trials: "pd.DataFrame") -> None:
+    from speakergraph.metrics.verification import det_curve, equal_error_rate, min_dcf
+
+    if "label" in trials and trials["label"].nunique() == 2:
+        curve = det_curve(trials["score"].to_numpy(), trials["label"].to_numpy())
+        accepted = trials.groupby("label")["accepted"].mean()
+        typer.echo(
+            f"EER {equal_error_rate(curve):.2%}, minDCF {min_dcf(curve):.3f}. At the threshold, "
+            f"{accepted[0]:.2%} false accepts and {1 - accepted[1]:.2%} false rejects.",
+            err=True,
+        )
 
 
 @app.command()
@@ -174,9 +223,12 @@ def embed(
     ],
     out: Annotated[Path | None, options.out_file("A .npy file, or a table.", "stdout")] = None,
     encoder: Annotated[
-        str, typer.Option(help="shipped, a model, or a system trained with ghostvlad.")
-    ] = "shipped",
+        str | None,
+        typer.Option(help=f"{_ENCODERS}, or a system trained with ghostvlad.", show_default="campplus"),
+    ] = None,
     overwrite: Overwrite = False,
+    column: options.ColumnOption = None,
+    device: options.Device = None,
 ) -> None:
     """Write one unit vector for each clip, in order; zeros for a clip with too little speech."""
     import numpy as np
@@ -188,13 +240,13 @@ def embed(
     from speakergraph.storage import atomic_file
 
     options.protect([out], overwrite, sources)
-    listing = read_listing(sources, needs_speakers=False)
-    vectors = SpeakerVerifier.embed(list(listing["clip"]), encoder)
+    listing = read_listing(sources, False, options.columns(column))
+    vectors = SpeakerVerifier.embed(listing.clips, encoder, device)
     if out and out.suffix == ".npy":
         with atomic_file(out) as partial:
             np.save(partial, vectors)
     else:
-        write_table(listing[listing.attrs["identifying"]].join(pd.DataFrame(vectors).add_prefix("v")), out)
+        write_table(listing.rows[listing.identifying].join(pd.DataFrame(vectors).add_prefix("v")), out)
 
 
 @app.command()
@@ -203,13 +255,14 @@ def compare(
     out: Annotated[
         Path, typer.Option(help="A new folder for results.json and report.html.", show_default=False)
     ],
-    encoder: Annotated[str, typer.Option(help=_ENCODERS)] = "openai/whisper-base",
+    encoder: Encoder = None,
     system: Annotated[Path | None, typer.Option(help="Test this trained system, and train nothing.")] = None,
     predict_emotions: Annotated[
         bool, typer.Option("--predict-emotions", help="Also test E-Norm on predicted emotions.")
     ] = False,
     run: Run = None,
     seed: Seed = 0,
+    column: options.ColumnOption = None,
 ) -> None:
     """Train every system and test it: the paper's tables, EER, minDCF, other channels and DET curves."""
     import json
@@ -227,6 +280,7 @@ def compare(
             system=SpeakerVerifier.load(system) if system else None,
             predict_emotions=_labeller(run) if predict_emotions or run else None,
             seed=seed,
+            column=options.columns(column),
         )
         (partial / "results.json").write_text(
             json.dumps(comparison.results, indent=1) + "\n", encoding="utf-8"

@@ -128,7 +128,7 @@ def read_rows(path: StrPath, case_tells_apart: bool = False) -> Rows:
 
     With ``case_tells_apart``, names that differ in nothing else keep their letter case.
     """
-    lines = _read_lines(Path(path))
+    lines = read_lines(Path(path))
     first, delimiter = _find_header(lines)
     parsed = _parse(lines, first, delimiter, path)
     written = next(parsed)[1]
@@ -166,7 +166,7 @@ def refuse_repeated_columns(columns: Iterable[str], source: object) -> None:
         raise InputError(f"{source} has more than one column called {some(repeated)}. Rename all but one.")
 
 
-def _read_lines(path: Path) -> list[str]:
+def read_lines(path: Path) -> list[str]:
     import ftfy
 
     if not path.is_file():
@@ -265,7 +265,7 @@ def _unquote(cell: str) -> str:
 
 def _read_json(path: Path) -> pd.DataFrame:
     """One object on each line, or a list of objects."""
-    text, records = "".join(_read_lines(path)), {}
+    text, records = "".join(read_lines(path)), {}
     is_list, number = text.lstrip().startswith("["), 1
     parse = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode  # so no id is rounded
     try:

@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.svm import SVC
+from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
-from torch import Tensor
 
 from speakergraph.matmul import linear
-from speakergraph.speaker.mixture import TOP_GAUSSIANS, AdaptedModels, fit_on_clips, map_shifts
+from speakergraph.speaker.gmm import fit_on_clips
+from speakergraph.speaker.mixture import TOP_GAUSSIANS
 
-MOST_SVM_CLIPS = 12_000
+MOST_SVM_CLIPS, CLIPS_AT_ONCE = 12_000, 256
 
 
 class _FrameClassifier(BaseEstimator):
@@ -28,7 +29,9 @@ class _FrameClassifier(BaseEstimator):
         y = np.asarray(y)
         self.multi_label_ = y.ndim == 2
         self.classes_ = np.arange(y.shape[1]) if self.multi_label_ else np.unique(y)
-        self.ubm_ = fit_on_clips(clips, self.n_components, self.random_state)
+        self.ubm_ = fit_on_clips(clips, self.n_components, self.random_state).set_params(
+            relevance=self.relevance
+        )
         return y > 0 if self.multi_label_ else y[:, None] == self.classes_
 
 
@@ -41,18 +44,15 @@ class GMMEmotionClassifier(_FrameClassifier):
     def fit(self, clips: Sequence[np.ndarray], y: np.ndarray) -> Self:
         """Fit on clips of frames ``[T_i, D]``."""
         shown = self._fit_background(clips, y)
-        members = torch.from_numpy(np.hstack([shown, ~shown]) if self.multi_label_ else shown)
-        sums = torch.zeros(members.shape[1], *self.ubm_.statistics(clips[0]).shape)
-        for frames, models in zip(clips, members, strict=True):
-            sums[models] += self.ubm_.statistics(frames)
-        self.models_ = AdaptedModels(self.ubm_, map_shifts(sums, self.relevance))
+        members = (np.hstack([shown, ~shown]) if self.multi_label_ else shown).astype(np.float32)
+        chunks = gen_batches(len(clips), CLIPS_AT_ONCE)
+        sums = sum(np.tensordot(members[rows].T, self.ubm_.statistics(clips[rows]), 1) for rows in chunks)
+        self.means_ = self.ubm_.shifted_means(self.ubm_.shifts(sums))
         return self
 
     def decision_function(self, clips: Sequence[np.ndarray]) -> np.ndarray:
         check_is_fitted(self)
-        ratios = torch.stack(
-            [self.models_.likelihood_ratios(frames, TOP_GAUSSIANS) for frames in clips]
-        ).numpy()
+        ratios = self.ubm_.likelihood_ratios(clips, self.means_, TOP_GAUSSIANS)
         return np.subtract(*np.hsplit(ratios, 2)) if self.multi_label_ else ratios
 
 
@@ -62,16 +62,11 @@ class SupervectorSVMClassifier(_FrameClassifier):
     def __init__(self, n_components: int = 64, relevance: float = 16.0, random_state: int = 0) -> None:
         super().__init__(n_components, relevance, random_state)
 
-    def _supervectors(self, clips: Sequence[np.ndarray]) -> Tensor:
-        return torch.stack(
-            [self.ubm_.supervectors(self.ubm_.statistics(frames), self.relevance) for frames in clips]
-        )
-
     def fit(self, clips: Sequence[np.ndarray], y: np.ndarray) -> Self:
         """Fit on clips of frames ``[T_i, D]``: on 12,000 at most, to bound the Gram matrix."""
         shown = self._fit_background(clips, y)
         rows = np.random.default_rng(self.random_state).permutation(len(clips))[:MOST_SVM_CLIPS]
-        vectors = self._supervectors([clips[row] for row in rows])
+        vectors = torch.from_numpy(self.ubm_.supervectors([clips[row] for row in rows]))
         gram = linear(vectors, vectors).double().numpy()
         penalty = 1 / max(gram.diagonal().mean(), 1e-12)
         duals, self.intercept_ = (
@@ -90,4 +85,4 @@ class SupervectorSVMClassifier(_FrameClassifier):
 
     def decision_function(self, clips: Sequence[np.ndarray]) -> np.ndarray:
         check_is_fitted(self)
-        return self._supervectors(clips).numpy() @ self.coef_.T + self.intercept_
+        return self.ubm_.supervectors(clips) @ self.coef_.T + self.intercept_

@@ -31,7 +31,7 @@ def main_table(results: Mapping[str, Any]) -> pd.DataFrame:
             "minDCF": "{:.2f} ({:.2f}-{:.2f})".format(*(s[f"min_dcf{end}"] for end in ("", "_low", "_high"))),
             "false accepts %": f"{100 * s['false_accepts']:.2f}",
             "false rejects %": _percent(s["false_rejects"]),
-            "refused": s["refused_enrolments"],
+            "unfamiliar %": _percent(s["unfamiliar"]),
         }
         for name, s in results["systems"].items()
     )
@@ -73,8 +73,8 @@ def write_verification_report(comparison: Comparison, path: str | Path) -> None:
     page.table(
         main_table(results),
         "In brackets, 95% intervals from resampling speakers. minDCF's target prior is 0.01. False accepts "
-        "and rejects are at the threshold fitted on held-out development speakers. A refused enrolment was "
-        "recorded unlike the training clips, and accepts nobody.",
+        "and rejects are at the threshold fitted on held-out development speakers. An unfamiliar trial was "
+        "recorded unlike the training clips, and is rejected.",
     )
     if "shipped GhostVLAD" in results["systems"]:
         page.note(

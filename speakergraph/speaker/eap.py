@@ -14,6 +14,11 @@ from speakergraph.voice.subspace import emotion_residuals, principal_directions,
 FLOATS = [np.float64, np.float32]
 
 
+def _tensor(array: np.ndarray) -> torch.Tensor:
+    """torch takes neither negative strides nor read-only memory."""
+    return torch.from_numpy(array.copy())
+
+
 class EAP(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Emotion attribute projection (Bao et al. 2007), for supervectors or any other embedding.
 
@@ -39,16 +44,23 @@ class EAP(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         vectors, speakers = validate_data(self, X, y, dtype=FLOATS)
         check_consistent_length(vectors, emotions)
         labels = None if emotions is None else np.asarray(emotions)
-        residuals = emotion_residuals(torch.tensor(vectors), speakers, labels, self.neutral)
+        residuals = emotion_residuals(_tensor(vectors), speakers, labels, self.neutral)
         directions, variances = principal_directions(residuals, self.n_components)
         self.components_, self.explained_variance_ = directions.numpy(), variances.numpy()
+        return self
+
+    @classmethod
+    def from_components(cls, components: np.ndarray) -> Self:
+        """Return a fitted projection that removes these orthonormal directions, ``[r, d]``."""
+        self = cls(len(components))
+        self.components_, self.n_features_in_ = components, components.shape[1]
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Return the vectors ``[N, d]`` with nothing left along ``components_``."""
         check_is_fitted(self)
-        vectors = torch.tensor(validate_data(self, X, dtype=FLOATS, reset=False))
-        return project_out(vectors, torch.tensor(self.components_, dtype=vectors.dtype)).numpy()
+        vectors = _tensor(validate_data(self, X, dtype=FLOATS, reset=False))
+        return project_out(vectors, _tensor(self.components_).to(vectors.dtype)).numpy()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

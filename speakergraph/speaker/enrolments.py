@@ -10,11 +10,18 @@ import torch
 from filelock import FileLock
 
 from speakergraph.errors import InputError
-from speakergraph.speaker.panel import Enrolment
+from speakergraph.speaker.ensemble import Enrolment
 from speakergraph.storage import damaged, load_tensors, read_settings, save_tensors, write_settings
 
 KIND, VERSION = "enrolments", 1
 LONGEST_NAME = 1000
+
+
+def default_folder() -> Path:
+    """Where the ready verifier keeps its enrolments: with the user's data, and never in the cache."""
+    import platformdirs
+
+    return platformdirs.user_data_path("speakergraph") / "enrolments"
 
 
 def speaker_name(name: str) -> str:

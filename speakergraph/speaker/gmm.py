@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,10 +11,13 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor
 
 from speakergraph.speaker.mixture import AdaptedModels, Mixture, fit_mixture, map_shifts
 
 FLOATS = [np.float64, np.float32, np.float16]
+SHORT_CLIP_FRAMES = 10_000
+LEAST_FRAMES_PER_GAUSSIAN = 100
 
 
 class GMMUBM(DensityMixin, BaseEstimator):
@@ -73,13 +76,34 @@ class GMMUBM(DensityMixin, BaseEstimator):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
+    @classmethod
+    def from_parameters(
+        cls, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, **settings: Any
+    ) -> Self:
+        """Return a fitted model with these ``weights_``, ``means_`` and ``covariances_``."""
+        self = cls(len(weights), **settings)
+        self.weights_, self.means_, self.covariances_ = weights, means, covariances
+        self.n_features_in_ = means.shape[1]
+        return self
+
+    def _tensor(self, array: ArrayLike, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.tensor(np.ascontiguousarray(array), dtype=dtype, device=self.device)
+
     def _mixture(self) -> Mixture:
         check_is_fitted(self)
         parts = (self.weights_, self.means_, self.covariances_)
-        return Mixture(*(torch.tensor(part, dtype=torch.float64, device=self.device) for part in parts))
+        return Mixture(*(self._tensor(part, torch.float64) for part in parts))
 
     def _frames(self, X: ArrayLike) -> np.ndarray:
-        return validate_data(self, X, dtype=FLOATS, reset=False)
+        # For a short clip, scikit-learn's check takes longer than the scoring.
+        is_sound = (
+            isinstance(X, np.ndarray)
+            and X.dtype in FLOATS
+            and X.shape[1:] == self.means_.shape[1:]
+            and 0 < len(X) < SHORT_CLIP_FRAMES
+            and np.isfinite(X).all()
+        )
+        return X if is_sound else validate_data(self, X, dtype=FLOATS, reset=False)  # type: ignore[return-value]
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """Return the log-likelihood of each frame, ``[T]``."""
@@ -89,16 +113,31 @@ class GMMUBM(DensityMixin, BaseEstimator):
         """Return the mean log-likelihood of the frames."""
         return float(self.score_samples(X).mean())
 
+    def statistics(self, clips: Sequence[ArrayLike]) -> np.ndarray:
+        """Return ``[N, K, 1 + D]``: each Gaussian's count of a clip's frames, then their summed deviations.
+
+        Those of several clips add up, so a speaker's model can grow without keeping their frames.
+        """
+        mixture = self._mixture()
+        return torch.stack([mixture.statistics(self._frames(clip)) for clip in clips]).cpu().numpy()
+
+    def shifts(self, statistics: ArrayLike) -> np.ndarray:
+        """Return how far MAP moves each mean, in deviations: ``[..., K, 1 + D]`` to ``[..., K, D]``."""
+        return map_shifts(self._tensor(statistics), self.relevance).cpu().numpy()
+
+    def shifted_means(self, shifts: ArrayLike) -> np.ndarray:
+        """Return the means ``[..., K, D]`` that :meth:`shifts` stand for."""
+        return self.means_ + np.asarray(shifts) * np.sqrt(self.covariances_)
+
     def adapt(self, X: ArrayLike) -> np.ndarray:
         """Return the means ``[K, D]`` of a speaker's model, MAP-adapted to their frames."""
-        shifts = map_shifts(self._mixture().statistics(self._frames(X)), self.relevance)
-        return self.means_ + shifts.cpu().numpy() * np.sqrt(self.covariances_)
+        return self.shifted_means(self.shifts(self.statistics([X])[0]))
 
     def supervectors(self, clips: Sequence[ArrayLike]) -> np.ndarray:
         """Return ``[N, K * D]`` for clips of ``[T_i, D]``. Their dot product is the supervector kernel."""
         mixture = self._mixture()
-        statistics = torch.stack([mixture.statistics(self._frames(clip)) for clip in clips])
-        return mixture.supervectors(statistics, self.relevance).cpu().numpy()
+        statistics = (mixture.statistics(self._frames(clip)) for clip in clips)
+        return torch.stack([mixture.supervectors(each, self.relevance) for each in statistics]).cpu().numpy()
 
     def likelihood_ratio(self, X: ArrayLike, means: ArrayLike, top: int | None = None) -> np.ndarray:
         """Return the mean log-likelihood ratio of the frames, one for each model.
@@ -108,10 +147,25 @@ class GMMUBM(DensityMixin, BaseEstimator):
             means: From :meth:`adapt`: ``[K, D]``, or ``[M, K, D]`` for many models.
             top: Score only each frame's best Gaussians. ``None`` is exact.
         """
+        return self.likelihood_ratios([X], means, top)[0, ...]
+
+    def likelihood_ratios(
+        self, clips: Sequence[ArrayLike], means: ArrayLike, top: int | None = None
+    ) -> np.ndarray:
+        """Like :meth:`likelihood_ratio`, with a row for each clip."""
         mixture = self._mixture()
         shifts = (np.asarray(means) - self.means_) / np.sqrt(self.covariances_)
-        stacked = torch.tensor(
-            shifts.reshape(-1, *self.means_.shape), dtype=torch.float32, device=self.device
-        )
-        ratios = AdaptedModels(mixture, stacked).likelihood_ratios(self._frames(X), top)
-        return ratios.cpu().numpy().reshape(shifts.shape[:-2])
+        models = AdaptedModels(mixture, self._tensor(shifts.reshape(-1, *self.means_.shape)))
+        ratios = torch.stack([models.likelihood_ratios(self._frames(clip), top) for clip in clips])
+        return ratios.cpu().numpy().reshape(len(clips), *shifts.shape[:-2])
+
+
+def fit_on_clips(clips: Sequence[np.ndarray], components: int, seed: int = 0, device: str = "cpu") -> GMMUBM:
+    """Return a UBM, on the CPU, for clips of ``[T_i, D]``. Few frames give fewer Gaussians."""
+    step = max(1, sum(map(len, clips)) // max(150_000, 300 * components))
+    frames = np.concatenate([clip[number % step :: step] for number, clip in enumerate(clips)])
+    components = min(components, max(1, len(frames) // LEAST_FRAMES_PER_GAUSSIAN))
+    ubm = GMMUBM(components, max_iter=8, tol=1e-3, random_state=seed, device=device)
+    # Later passes do not make a better UBM.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return ubm.fit(frames).set_params(device="cpu")

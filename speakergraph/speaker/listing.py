@@ -1,23 +1,45 @@
 """A manifest as the verifier reads it: who speaks in each clip, and how."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 import pandas as pd
 
+from speakergraph.audio.clip import Clip
 from speakergraph.corpus.columns import Columns
 from speakergraph.corpus.sources import Source, read_source
 from speakergraph.errors import InputError, some
 
 
-def read_listing(source: Source, needs_speakers: bool = True, column: Columns | None = None) -> pd.DataFrame:
+@dataclass(frozen=True)
+class Listing:
+    """Rows that each name a recording.
+
+    Attributes:
+        rows: The manifest's table, with ``clip``, ``emotion`` (empty if unknown) and ``role``.
+        identifying: The columns that results repeat.
+        source: Where they came from, for messages.
+    """
+
+    rows: pd.DataFrame
+    identifying: list[str]
+    source: str
+
+    @property
+    def clips(self) -> list[Clip]:
+        return list(self.rows["clip"])
+
+    def where(self, is_kept: pd.Series | np.ndarray) -> "Listing":
+        return replace(self, rows=self.rows[is_kept])
+
+
+def read_listing(source: Source, needs_speakers: bool = True, column: Columns | None = None) -> Listing:
     """Read whatever :func:`~speakergraph.corpus.sources.read_source` takes.
 
-    Returns:
-        The manifest's table, with ``clip``, ``emotion`` (empty if unknown) and ``role``. Its ``attrs`` hold
-        the ``source`` and the ``identifying`` columns.
+    A table of speakers loses its rows whose split is ``none``; in a table of probes every row gets an answer.
     """
     manifest = read_source(source, columns=column)
     table, rows = manifest.table.reset_index(drop=True), np.array(manifest.rows)
-    # Only a table of speakers is split; every row of a table of probes gets an answer.
     used = (table["split"] != "none").to_numpy() | (not needs_speakers)
     if len(lacking := rows[used & np.array([clip is None for clip in manifest.clips])]):
         raise InputError(
@@ -34,5 +56,6 @@ def read_listing(source: Source, needs_speakers: bool = True, column: Columns | 
         emotion=np.array([*manifest.emotions, ""])[labels],
         role=["enrol" if role == "enroll" else role for role in manifest.roles],
     )
-    table.attrs = {"source": manifest.source, "identifying": manifest.identifying}
-    return table
+    if not used.any():
+        raise InputError(f"{manifest.source} has no row to use. Its split column leaves them all out.")
+    return Listing(table[used], manifest.identifying, manifest.source)

@@ -1,7 +1,7 @@
 """A diagonal Gaussian mixture: chunked EM, MAP adaptation and likelihood ratios (Reynolds et al. 2000)."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,7 +16,6 @@ CPU_CHUNK_CELLS = 1 << 20
 GPU_CHUNK_CELLS = 1 << 27
 VARIANCE_FLOOR = 1e-3
 TOP_GAUSSIANS = 5
-LEAST_FRAMES_PER_GAUSSIAN = 100
 # Posteriors under 2^-80 add nothing, and as denormals they would slow the products.
 LOWEST_LOG2_POSTERIOR = -80.0
 LOG2_E = math.log2(math.e)
@@ -215,13 +214,3 @@ def _split(mixture: Mixture, components: int, rng: np.random.Generator) -> Mixtu
         torch.cat([mixture.means.index_add(0, heavy, step), mixture.means[heavy] - step]),
         torch.cat([mixture.variances, mixture.variances[heavy]]),
     )
-
-
-def fit_on_clips(clips: Sequence[np.ndarray], components: int, seed: int = 0, device: str = "cpu") -> Mixture:
-    """Return a UBM, on the CPU, for clips of ``[T_i, D]``. Few frames give fewer Gaussians."""
-    count = sum(map(len, clips))
-    step = max(1, count // max(150_000, 300 * components))
-    frames = np.concatenate([clip[number % step :: step] for number, clip in enumerate(clips)])
-    components = min(components, max(1, len(frames) // LEAST_FRAMES_PER_GAUSSIAN))
-    mixture, _, _ = fit_mixture(frames, components, max_iter=8, seed=seed, device=device)
-    return Mixture(mixture.weights.cpu(), mixture.means.cpu(), mixture.variances.cpu())

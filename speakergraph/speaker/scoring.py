@@ -1,109 +1,116 @@
 """Enrolling and scoring whole tables of clips."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from speakergraph.audio.clip import Audio
-from speakergraph.corpus.sources import Source
+from speakergraph.audio.clip import Clip
 from speakergraph.errors import InputError, some
-from speakergraph.speaker.calibration import Calibration
-from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, Features, FrontEnd
-from speakergraph.speaker.listing import read_listing
-from speakergraph.speaker.panel import PROBES_AT_ONCE, Enrolment, Panel
+from speakergraph.speaker.ensemble import PROBES_AT_ONCE, Enrolment
+from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, Features
+from speakergraph.speaker.listing import Listing
+from speakergraph.speaker.system import Evidence, System
 
 logger = logging.getLogger(__name__)
 
 # The score of a clip with too little speech. It is finite, so that any tool can rank it last.
 REFUSED = -1000.0
-UNFAMILIAR = "enrolled on recordings unlike the training ones"
+UNFAMILIAR = "recorded unlike the training clips, so this system cannot tell voices apart"
+UNFAMILIAR_REMEDY = "Use the ready verifier, or train a system with CAM++ or on recordings like these."
 
 
-def usable_clips(speaker: object, audio: Sequence[Audio], heard: Sequence[Features | None]) -> list[Features]:
-    """The features of a speaker's clips that hold speech. The others are named."""
-    names = list(map(str, audio))
-    silent = [name for name, features in zip(names, heard, strict=True) if features is None]
-    if len(silent) == len(audio):
+def usable_clips(
+    speaker: object, clips: Sequence[Clip], heard: Sequence[Features | None]
+) -> dict[int, Features]:
+    """The features of a speaker's clips that hold speech, by their places. The others are named."""
+    silent = [str(clip) for clip, features in zip(clips, heard, strict=True) if features is None]
+    if len(silent) == len(clips):
         cause = f"there is {TOO_LITTLE_SPEECH} in {', '.join(silent[:3])}" if silent else "no clip was given"
         raise InputError(f"{speaker!r} cannot be enrolled: {cause}. Give a recording of their speech.")
     for name in silent:
         logger.warning("Left out of the enrolment, with %s: %s", TOO_LITTLE_SPEECH, name)
-    return [features for features in heard if features is not None]
+    return {place: features for place, features in enumerate(heard) if features is not None}
 
 
-def enrol_listing(panel: Panel, front_end: FrontEnd, listing: pd.DataFrame, by: Any) -> dict[Any, Enrolment]:
+def heard_chunks(system: System, clips: Sequence[Clip]) -> Iterator[dict[int, Features]]:
+    """The features of the clips that hold speech, by their places, a few hundred at a time."""
+    heard = system.front_end.hear_corpus(clips)
+    usable = ((place, features) for place, features in enumerate(heard) if features is not None)
+    while chunk := dict(islice(usable, PROBES_AT_ONCE)):
+        yield chunk
+
+
+def enrol_listing(system: System, listing: Listing, by: str | list[str]) -> dict[Any, Enrolment]:
     """One enrolment for each group of rows, in the order in which the groups first appear."""
-    if listing.empty:
-        raise InputError(
-            f"{listing.attrs['source']} has no row to enrol on. Its split column leaves them all out."
-        )
-    heard = listing.assign(features=np.fromiter(front_end.hear_corpus(list(listing["clip"])), object))
+    heard = listing.rows.assign(features=np.fromiter(system.front_end.hear_corpus(listing.clips), object))
     groups = {
-        key: usable_clips(key, list(rows["clip"]), list(rows["features"]))
+        key: list(usable_clips(key, list(rows["clip"]), list(rows["features"])).values())
         for key, rows in heard.groupby(by, sort=False)
     }
-    return dict(zip(groups, panel.enrol(list(groups.values())), strict=True))
+    return dict(zip(groups, system.enrol(list(groups.values())), strict=True))
 
 
-def score_listing(
-    panel: Panel,
-    front_end: FrontEnd,
+def score_clips(
+    system: System,
     enrolments: Sequence[Enrolment],
-    listing: pd.DataFrame,
+    clips: Sequence[Clip],
     emotions: Sequence[np.ndarray | None] = (None,),
-) -> np.ndarray:
-    """Like :meth:`Panel.scores`, with NaN for each probe that has too little speech."""
-    scores = np.full((len(emotions), len(panel.scorers), len(enrolments), len(listing)), np.nan, np.float32)
-    heard = front_end.hear_corpus(list(listing["clip"]))
-    usable = ((row, features) for row, features in enumerate(heard) if features is not None)
-    while chunk := dict(islice(usable, PROBES_AT_ONCE)):
-        labels = [None if given is None else given[list(chunk)].tolist() for given in emotions]
-        scores[..., list(chunk)] = panel.scores(enrolments, list(chunk.values()), labels)
-    return scores
+) -> Evidence:
+    """Like :meth:`System.evidence`, with NaN scores for each probe that has too little speech."""
+    shape = len(emotions), len(system.ensemble.scorers), len(enrolments), len(clips)
+    whole = Evidence(
+        np.full(shape, np.nan, np.float32), np.ones(shape[2:], np.float32), np.zeros(shape[1:], np.float32)
+    )
+    for chunk in heard_chunks(system, clips):
+        places = list(chunk)
+        labels = [None if given is None else given[places].tolist() for given in emotions]
+        for array, part in zip(whole, system.evidence(enrolments, list(chunk.values()), labels), strict=True):
+            array[..., places] = part
+    return whole
 
 
-def unfamiliar_message(speakers: Sequence[str]) -> str:
-    return (
-        f"The clips of {some(speakers)} come from a microphone, room or codec that is new to this system, so "
-        "it would accept anyone who was recorded that way. Train a system on recordings like these."
+def trial_columns(scores: np.ndarray, is_trusted: np.ndarray, threshold: float) -> pd.DataFrame:
+    """``score``, ``accepted`` and ``note`` of each trial."""
+    if not is_trusted.all():
+        count = f"{(~is_trusted).sum():,} of {len(scores):,} trials"
+        logger.warning("%s are rejected, as %s. %s", count, UNFAMILIAR, UNFAMILIAR_REMEDY)
+    return pd.DataFrame(
+        {
+            "score": np.nan_to_num(scores, nan=REFUSED).astype(np.float32),
+            "accepted": ((scores > threshold) & is_trusted).astype(int),
+            "note": np.array(["", UNFAMILIAR, TOO_LITTLE_SPEECH], object)[
+                np.where(np.isnan(scores), 2, ~is_trusted)
+            ],
+        }
     )
 
 
 def score_tables(
-    panel: Panel,
-    front_end: FrontEnd,
-    calibration: Calibration,
-    enroll: Source,
-    probes: Source,
-    emotions: Sequence[str] | None,
+    system: System, enrolled: Listing, probes: Listing, emotions: Sequence[str] | None
 ) -> pd.DataFrame:
     """See :meth:`SpeakerVerifier.score`."""
-    enrolled, listing = (
-        read_listing(enroll).query("split != 'none'"),
-        read_listing(probes, needs_speakers=False),
-    )
-    if emotions is not None and len(emotions) != len(listing):
-        raise InputError(f"There are {len(listing)} probes, but {len(emotions)} emotions. Give one for each.")
-    if unknown := sorted(set(() if emotions is None else emotions) - {"", *panel.emotions}):
-        logger.warning("E-Norm has no cohort for %s, and uses Z-norm for those probes.", some(unknown))
+    if emotions is not None:
+        if len(emotions) != len(probes.rows):
+            raise InputError(
+                f"There are {len(probes.rows)} probes, but {len(emotions)} emotions. Give one for each."
+            )
+        if not system.ensemble.cohort:
+            raise InputError(
+                "E-Norm needs a trained system's cohort. Leave out `emotions`, or train a system."
+            )
+        if unknown := sorted(set(emotions) - {"", *system.ensemble.emotions}):
+            logger.warning("E-Norm has no cohort for %s, and uses Z-norm for those probes.", some(unknown))
+    system.front_end.check([*enrolled.clips, *probes.clips])
+    enrolments = enrol_listing(system, enrolled, "speaker")
     labels = None if emotions is None else np.array(emotions, str)
-    front_end.check([*enrolled["clip"], *listing["clip"]])
-    enrolments = enrol_listing(panel, front_end, enrolled, enrolled["speaker"])
-    scores = score_listing(panel, front_end, list(enrolments.values()), listing, [labels])
-    fused = calibration.fuse(panel.names, scores[0]).ravel()
-    shown = listing[listing.attrs["identifying"]].rename(columns={"speaker": "probe_speaker"})
-    trials = pd.DataFrame({"speaker": list(enrolments)}).merge(shown, how="cross")
-    trials["score"] = np.nan_to_num(fused, nan=REFUSED).astype(np.float32)
-    unfamiliar = [name for name, enrolment in enrolments.items() if not calibration.holds_for(enrolment)]
-    if unfamiliar:
-        logger.warning("%s Their trials are scored, and none is accepted.", unfamiliar_message(unfamiliar))
-    is_unfamiliar = trials["speaker"].isin(unfamiliar).to_numpy()
-    if emotions is None:
-        trials["accepted"] = ((fused > calibration.threshold) & ~is_unfamiliar).astype(int)
-    return trials.assign(
-        note=np.select([np.isnan(fused), is_unfamiliar], [TOO_LITTLE_SPEECH, UNFAMILIAR], "")
+    scores, is_trusted = system.verdicts(
+        score_clips(system, list(enrolments.values()), probes.clips, [labels])
     )
+    shown = probes.rows[probes.identifying].rename(columns={"speaker": "probe_speaker"})
+    trials = pd.DataFrame({"speaker": list(enrolments)}).merge(shown, how="cross")
+    trials = trials.join(trial_columns(scores.ravel(), is_trusted.ravel(), system.calibration.threshold))
+    return trials if emotions is None else trials.drop(columns="accepted")

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-import torch
-
 from speakergraph.errors import InputError
 from speakergraph.features.mfcc import MFCC
 
-PLAIN, NORMALISED, EMBEDDING = "mfcc", "normalised mfcc", "embedding"
+# The views of a clip that a front end can give.
+PLAIN, NORMALISED, EMBEDDING, QUALITY, SET_UP = "mfcc", "normalised mfcc", "embedding", "quality", "set-up"
+# "encoder" stands for the scorers that suit the encoder.
 METHODS = {
     "combined": ("supervector", "normalised-supervector", "encoder"),
     "gmm-ubm": ("gmm-ubm",),
@@ -60,7 +60,3 @@ PRESETS = {
 def check_choice(name: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise InputError(f"There is no {name} called {value!r}. Choose from {', '.join(choices)}.")
-
-
-def check_device(device: str) -> None:
-    check_choice("device", device, ["cpu", *(["cuda"] if torch.cuda.is_available() else [])])

@@ -1,61 +1,43 @@
 """The speaker verifier: train, enrol, verify and identify."""
 
-import hashlib
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
 from torch.nn import functional
 
-from speakergraph.audio.clip import Audio, as_clips
+from speakergraph.audio.clip import Audio, as_clip, as_clips
+from speakergraph.corpus.columns import Columns
 from speakergraph.corpus.sources import Source
+from speakergraph.devices import choose_device
 from speakergraph.errors import InputError, some
+from speakergraph.features.encoding import AudioEncoder
 from speakergraph.features.extraction import voice_matrix
 from speakergraph.features.pretrained import DEFAULT_AUDIO_MODEL
-from speakergraph.speaker.calibration import Calibration
-from speakergraph.speaker.enrolments import EnrolmentStore, speaker_name
-from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, Features, FrontEnd
+from speakergraph.speaker.calibration import ENOUGH_SPEAKERS, Calibration
+from speakergraph.speaker.enrolling import enrol_clips
+from speakergraph.speaker.enrolments import EnrolmentStore, default_folder, speaker_name
+from speakergraph.speaker.ensemble import Enrolment
+from speakergraph.speaker.front_end import TOO_LITTLE_SPEECH, FrontEnd
 from speakergraph.speaker.listing import read_listing
-from speakergraph.speaker.panel import Enrolment, Panel
-from speakergraph.speaker.scoring import REFUSED, score_tables, unfamiliar_message, usable_clips
-from speakergraph.speaker.settings import (
-    DEFAULT_METHODS,
-    EMBEDDING,
-    METHODS,
-    PRESETS,
-    Preset,
-    check_choice,
-    check_device,
-)
-from speakergraph.speaker.training import (
-    FEWEST_FOR_T_NORM,
-    development_rows,
-    front_end_for,
-    train_panel,
-    train_voice_encoder,
-    unheard_speakers,
-)
-from speakergraph.storage import (
-    StrPath,
-    atomic_folder,
-    load_tensors,
-    read_settings,
-    save_tensors,
-    write_settings,
-)
-from speakergraph.voice.encoders import SHIPPED_ENCODER, EncoderChoice, open_encoder, reopen_encoder
-from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
+from speakergraph.speaker.pairs import score_pairs
+from speakergraph.speaker.scoring import REFUSED, UNFAMILIAR, score_tables
+from speakergraph.speaker.settings import DEFAULT_METHODS, EMBEDDING, METHODS, PRESETS, check_choice
+from speakergraph.speaker.system import KIND, VERSION, System
+from speakergraph.storage import StrPath, atomic_folder, read_settings
+from speakergraph.voice.campplus_encoder import CAMPlusPlusEncoder
+from speakergraph.voice.encoders import EncoderChoice, default_encoder, open_encoder, reopen_encoder
 from speakergraph.voice.network_training import NetworkTraining
 
 logger = logging.getLogger(__name__)
 
-KIND, VERSION = "speaker-system", 1
 STORE = "enrolments"
+MOST_FALSE_REJECTS = 0.9
 
 
 @dataclass(frozen=True)
@@ -66,7 +48,7 @@ class Decision:
         speaker: Who the clip was accepted as, or None.
         score: About how many deviations it lies above impostors' scores; -1000 with too little speech.
         threshold: The score that it had to exceed.
-        note: Why the clip was not scored, if it was not.
+        note: Why the clip was rejected whatever its score, if it was.
     """
 
     speaker: str | None
@@ -85,6 +67,8 @@ class Decision:
 class SpeakerVerifier:
     """Tells whether a clip is an enrolled speaker's, whatever their mood.
 
+    :meth:`load` with no folder gives the ready verifier, which needs no training. :meth:`fit` trains one.
+
     Audio is a file, a :class:`Clip`, ``(samples, rate)``, or an array at 16 kHz. A table is a manifest or a
     DataFrame.
 
@@ -93,15 +77,17 @@ class SpeakerVerifier:
             ``encoder`` alone, or ``ghostvlad``, which trains that network. By default ``combined``, or
             ``fusion`` under the paper's preset.
         preset: ``default`` or ``paper``.
-        encoder: For ``combined`` and ``encoder``: a hub name or folder, ``"shipped"``, ``"none"``, a
-            :class:`VoiceEncoder`, or a function from samples to a vector. By default, whisper-base.
+        encoder: For ``combined`` and ``encoder``: ``"campplus"``, ``"shipped"``, ``"none"``, a hub name or
+            folder, a :class:`VoiceEncoder`, or a function from samples to a vector. By default CAM++, or
+            whisper-base where that cannot be had.
         false_accept_rate: The share of impostors' trials that the threshold is to let through.
         epochs: For ``ghostvlad``.
         seed: Fixes all that is random.
-        device: Where the UBM and GhostVLAD are trained.
+        device: Where the UBM and GhostVLAD are trained, and pretrained encoders run.
 
     Attributes:
         calibration_: Fusion weights, the threshold, and the error rates on held-out speakers.
+        system_: The front end, the scorers and all else that was fitted.
     """
 
     def __init__(
@@ -119,36 +105,49 @@ class SpeakerVerifier:
         self.method, self.preset, self.encoder = method or DEFAULT_METHODS[preset], preset, encoder
         self.false_accept_rate, self.epochs, self.seed, self.device = false_accept_rate, epochs, seed, device
 
-    def fit(self, table: Source) -> Self:
-        """Train on a table's speakers, except those of its test split, and fit the threshold."""
+    def fit(self, table: Source, column: Columns | None = None) -> Self:
+        """Train on a table's speakers, except those of its test split, and fit the threshold.
+
+        ``column`` names the table's headers, as for :func:`~speakergraph.load_corpus`.
+
+        Raises:
+            InputError: Among others, if the system would reject nine in ten true speakers.
+        """
+        from speakergraph.speaker import training  # scikit-learn is slow to load
+
         self._check_options()
-        rows = development_rows(read_listing(table))
-        encoder: Any = None
+        listing = training.development_rows(read_listing(table, column=column))
+        encoder: AudioEncoder | None = None
         unheard = None
         if self.method == "ghostvlad":
-            unheard = unheard_speakers(rows, self.seed)
-            training = NetworkTraining() if self.epochs is None else NetworkTraining(epochs=self.epochs)
-            encoder = train_voice_encoder(
-                rows[~rows["speaker"].isin(unheard)], training, self.seed, self.device
-            )
+            unheard = training.unheard_speakers(listing, self.seed)
+            settings = NetworkTraining() if self.epochs is None else NetworkTraining(epochs=self.epochs)
+            heard = listing.where(~listing.rows["speaker"].isin(unheard))
+            encoder = training.train_voice_encoder(heard, settings, self.seed, self.device)
+        elif self.encoder is not None:
+            encoder = open_encoder(self.encoder, self.device)
         elif "encoder" in METHODS[self.method]:
-            encoder = open_encoder(DEFAULT_AUDIO_MODEL if self.encoder is None else self.encoder)
-        trained = train_panel(
-            rows, [self.method], PRESETS[self.preset], encoder, self.seed, self.device, unheard
+            encoder = default_encoder(self.device, fallback=DEFAULT_AUDIO_MODEL)
+        [system] = training.train_systems(
+            listing,
+            [self.method],
+            PRESETS[self.preset],
+            encoder,
+            self.false_accept_rate,
+            self.seed,
+            self.device,
+            unheard,
         )
-        self._settings, self.front_end_, self.panel_ = trained.preset, trained.front_end, trained.panel
-        self.calibration_ = trained.trials.calibrate(trained.trials.names, self.false_accept_rate)
-        if self.calibration_.speakers < FEWEST_FOR_T_NORM:
-            logger.warning(
-                "The threshold rests on only %d speakers, so it is rough.", self.calibration_.speakers
-            )
-        digest = hashlib.sha256(b"".join(array.tobytes() for array in self.panel_.arrays().values()))
-        self._store = EnrolmentStore(None, digest.hexdigest()[:16])
+        _check_usable(system.calibration, listing.source)
+        return self._use(system, None)
+
+    def _use(self, system: System, store: Path | None) -> Self:
+        self._system, self._store = system, EnrolmentStore(store, system.fingerprint())
         return self
 
     def _check_options(self) -> None:
         check_choice("method", self.method, METHODS)
-        check_device(self.device)
+        choose_device(self.device)
         if not 0.0001 <= self.false_accept_rate <= 0.2:
             raise InputError(
                 f"The false-accept rate is a share from 0.0001 to 0.2, not {self.false_accept_rate}. "
@@ -159,108 +158,85 @@ class SpeakerVerifier:
                 f"The method {self.method} takes no encoder. Leave it out, or use combined or encoder."
             )
         if self.method == "encoder" and self.encoder == "none":
-            raise InputError("The method encoder needs one. Name a model, or shipped.")
+            raise InputError("The method encoder needs one. Name campplus, shipped or a model.")
         if self.epochs is not None and (self.method != "ghostvlad" or self.epochs < 1):
             raise InputError("Epochs are for the method ghostvlad alone, and must be at least 1.")
 
-    def _check_trained(self) -> None:
-        if not hasattr(self, "_store"):
+    @property
+    def system_(self) -> System:
+        if not hasattr(self, "_system"):
             raise InputError(
-                "This verifier is not trained. Call fit, or open a saved one with SpeakerVerifier.load."
+                "This verifier is not trained. Call fit, or get the ready one from SpeakerVerifier.load()."
             )
+        return self._system
+
+    @property
+    def calibration_(self) -> Calibration:
+        return self.system_.calibration
 
     @property
     def _enrolments(self) -> EnrolmentStore:
-        self._check_trained()
+        self.system_  # noqa: B018 (it raises before training)
         return self._store
 
     def save(self, folder: StrPath) -> None:
         """Write the system and its enrolments to a new folder. Later enrolments are kept there too."""
-        store, encoder = self._enrolments, self.front_end_.encoder
-        settings = {
-            "method": self.method,
-            "preset": self.preset,
-            "settings": asdict(self._settings),
-            "encoder": encoder and encoder.settings,
-            "scorers": self.panel_.names,
-            "cohort_emotions": self.panel_.cohort_emotions,
-            "calibration": asdict(self.calibration_),
-            "fingerprint": store.system,
-        }
         with atomic_folder(folder) as partial:
-            write_settings(partial, KIND, VERSION, settings)
-            save_tensors(partial / f"{KIND}.safetensors", self.panel_.arrays())
-            if isinstance(encoder, VoiceEncoder):
-                encoder.save(partial)
-            copy = EnrolmentStore(partial / STORE, store.system)
-            for name, enrolment in store.all().items():
+            self.system_.write(partial, {"method": self.method, "preset": self.preset})
+            copy = EnrolmentStore(partial / STORE, self._store.system)
+            for name, enrolment in self._store.all().items():
                 with copy.writing():
                     copy.put(name, enrolment)
-        self._store = EnrolmentStore(Path(folder).resolve() / STORE, store.system)
+        self._store = EnrolmentStore(Path(folder).resolve() / STORE, self._store.system)
 
     @classmethod
     def load(
-        cls, folder: StrPath, store: StrPath | None = None, encoder: EncoderChoice | None = None
+        cls,
+        folder: StrPath | None = None,
+        store: StrPath | None = None,
+        encoder: EncoderChoice | None = None,
+        device: str | None = None,
     ) -> Self:
-        """Open a saved system.
+        """Open a saved system, or with no ``folder`` the ready verifier.
 
         Args:
             folder: What :meth:`save` wrote.
-            store: The folder of enrolments. By default, ``enrolments`` inside ``folder``.
+            store: The folder of enrolments. By default ``enrolments`` inside ``folder``, or for the ready
+                verifier inside the user's data folder.
             encoder: The function that the system was trained with, or where its model has moved to.
+            device: Where a pretrained encoder runs. By default a GPU if there is one.
         """
+        if folder is None:
+            campplus = reopen_encoder(
+                {"name": CAMPlusPlusEncoder.NAME}, "The ready verifier", encoder, device
+            )
+            return cls("encoder")._use(System.ready(campplus), Path(store or default_folder()).absolute())
         saved = read_settings(folder, KIND, VERSION)
         self = cls(
             saved["method"], saved["preset"], false_accept_rate=saved["calibration"]["false_accept_rate"]
         )
-        self._settings, self.calibration_ = Preset(**saved["settings"]), Calibration(**saved["calibration"])
-        arrays = load_tensors(Path(folder) / f"{KIND}.safetensors")
-        self.panel_ = Panel.from_arrays(saved["scorers"], self._settings, saved["cohort_emotions"], arrays)
-        opened = reopen_encoder(saved["encoder"], folder, encoder) if saved["encoder"] else None
-        self.front_end_ = front_end_for(saved["scorers"], self._settings, opened)
-        self._store = EnrolmentStore(Path(store or Path(folder) / STORE).absolute(), saved["fingerprint"])
-        return self
+        return self._use(
+            System.read(folder, saved, encoder, device), Path(store or Path(folder) / STORE).absolute()
+        )
 
     def speakers(self) -> dict[str, int]:
         """Each enrolled speaker's number of clips."""
         return {name: len(enrolment["digests"]) for name, enrolment in self._enrolments.all().items()}
 
-    def enroll(self, speaker: str, audio: Audio | Sequence[Audio]) -> dict[str, int]:
-        """Add clips to a speaker, who may be new, and return their number of clips. None is added twice."""
-        return self._enroll({speaker_name(speaker): as_clips(audio)})
+    def enroll(self, speaker: str, audio: Audio | Sequence[Audio], force: bool = False) -> dict[str, int]:
+        """Add clips to a speaker, who may be new, and return their number of clips. None is added twice.
 
-    def enroll_table(self, table: Source) -> dict[str, int]:
+        Clips that do not sound like the speaker's earlier ones are refused, unless ``force`` is true.
+        """
+        return enrol_clips(self.system_, self._store, {speaker_name(speaker): as_clips(audio)}, force)
+
+    def enroll_table(
+        self, table: Source, force: bool = False, column: Columns | None = None
+    ) -> dict[str, int]:
         """Enrol every speaker of a table with the columns ``speaker`` and ``path``."""
-        listing = read_listing(table).query("split != 'none'")
-        return self._enroll(
-            {name: list(rows["clip"]) for name, rows in listing.groupby(listing["speaker"].map(speaker_name))}
-        )
-
-    def _enroll(self, audio: Mapping[str, Sequence[Audio]]) -> dict[str, int]:
-        store = self._enrolments
-        heard = iter(self.front_end_.hear([clip for clips in audio.values() for clip in clips]))
-        usable = {
-            name: usable_clips(name, clips, [next(heard) for _ in clips]) for name, clips in audio.items()
-        }
-        with store.writing():
-            earlier = {name: store.get(name) for name in usable}
-            known = {name: old["digests"].tolist() if old else [] for name, old in earlier.items()}
-            fresh = {
-                name: {digest: clip for clip in clips if (digest := _digest(clip)) not in known[name]}
-                for name, clips in usable.items()
-            }
-            if names := [name for name in fresh if fresh[name]]:
-                made = self.panel_.enrol(
-                    [list(fresh[name].values()) for name in names], [earlier[n] for n in names]
-                )
-                self._refuse_unfamiliar(dict(zip(names, made, strict=True)))
-                for name, enrolment in zip(names, made, strict=True):
-                    store.put(name, {**enrolment, "digests": torch.tensor([*known[name], *fresh[name]])})
-        return {name: len(known[name]) + len(fresh[name]) for name in usable}
-
-    def _refuse_unfamiliar(self, enrolments: Mapping[str, Enrolment]) -> None:
-        if names := [name for name, made in enrolments.items() if not self.calibration_.holds_for(made)]:
-            raise InputError(f"Nobody was enrolled. {unfamiliar_message(names)}")
+        rows = read_listing(table, column=column).rows
+        clips = {name: list(own["clip"]) for name, own in rows.groupby(rows["speaker"].map(speaker_name))}
+        return enrol_clips(self.system_, self._store, clips, force)
 
     def remove(self, speaker: str) -> None:
         """Delete all that is kept of a speaker."""
@@ -285,51 +261,80 @@ class SpeakerVerifier:
             raise InputError("Nobody is enrolled. Enrol a speaker first.")
         return self._decide(enrolments, audio)
 
-    def _decide(self, enrolments: Mapping[str, Enrolment], audio: Audio) -> Decision:
-        threshold = self.calibration_.threshold_among(len(enrolments))
-        [features] = self.front_end_.hear([audio])
+    def _decide(self, enrolments: dict[str, Enrolment], audio: Audio) -> Decision:
+        system, threshold = self.system_, self.calibration_.threshold_among(len(enrolments))
+        [features] = system.front_end.hear([as_clip(audio)])
         if features is None:
             return Decision(None, REFUSED, threshold, TOO_LITTLE_SPEECH)
-        scores = self.calibration_.fuse(
-            self.panel_.names, self.panel_.scores(list(enrolments.values()), [features])[0]
-        )[:, 0]
+        scores, is_trusted = system.verdicts(system.evidence(list(enrolments.values()), [features]))
         best = int(scores.argmax())
-        return Decision(
-            list(enrolments)[best] if scores[best] > threshold else None, float(scores[best]), threshold
-        )
+        score = float(scores[best, 0])
+        if not is_trusted[best, 0]:
+            return Decision(None, score, threshold, UNFAMILIAR)
+        return Decision(list(enrolments)[best] if score > threshold else None, score, threshold)
 
-    def score(self, enroll: Source, probes: Source, emotions: Sequence[str] | None = None) -> pd.DataFrame:
+    def score(
+        self,
+        enroll: Source,
+        probes: Source,
+        emotions: Sequence[str] | None = None,
+        column: Columns | None = None,
+    ) -> pd.DataFrame:
         """Score every probe against every speaker of ``enroll``. Nobody is stored.
 
         Args:
             enroll: A table with ``speaker`` and ``path``.
             probes: A table with ``path``.
             emotions: Each probe's emotion, true or predicted, for E-Norm. The table's are not used.
+            column: The headers of both tables, as for :func:`~speakergraph.load_corpus`.
 
         Returns:
             ``speaker`` (the model's), the probe's identifying columns, ``score``, ``accepted`` and ``note``.
             ``accepted`` is left out with ``emotions``, since the threshold was fitted without them.
         """
-        self._check_trained()
-        return score_tables(self.panel_, self.front_end_, self.calibration_, enroll, probes, emotions)
+        return score_tables(
+            self.system_, read_listing(enroll, True, column), read_listing(probes, False, column), emotions
+        )
+
+    def score_pairs(self, pairs: StrPath, root: StrPath | None = None) -> pd.DataFrame:
+        """Score a VoxCeleb-style list, whose lines are such as ``1 a.wav b.wav``. The label is optional.
+
+        Args:
+            pairs: The list. Each line's first recording enrols, and its second is the probe.
+            root: The folder that the paths start from. By default the list's own.
+
+        Returns:
+            For each line, ``enroll``, ``probe``, any ``label``, ``score``, ``accepted`` and ``note``.
+        """
+        return score_pairs(self.system_, Path(pairs), Path(pairs).parent if root is None else Path(root))
 
     @staticmethod
-    def embed(audio: Audio | Sequence[Audio], encoder: EncoderChoice = SHIPPED_ENCODER) -> np.ndarray:
+    def embed(
+        audio: Audio | Sequence[Audio], encoder: EncoderChoice | None = None, device: str | None = None
+    ) -> np.ndarray:
         """Return one unit vector for each clip, ``[N, d]``; zeros for one with too little speech.
 
         Args:
             audio: The clips.
-            encoder: As for the constructor, or a system that was trained with ``ghostvlad``.
+            encoder: As for the constructor, or a system that was trained with ``ghostvlad``. By default
+                CAM++, or the shipped GhostVLAD where that cannot be had.
+            device: Where a pretrained encoder runs.
         """
-        if (opened := open_encoder(encoder)) is None:
-            raise InputError("Embedding needs an encoder. Name a model, or shipped.")
-        heard = FrontEnd({}, opened).hear(as_clips(audio))
+        if (opened := default_encoder(device) if encoder is None else open_encoder(encoder, device)) is None:
+            raise InputError("Embedding needs an encoder. Name campplus, shipped or a model.")
+        heard = FrontEnd({}, opened, keeps_pauses=True).hear(as_clips(audio))
         vectors = {row: features[EMBEDDING].ravel() for row, features in enumerate(heard) if features}
         if (matrix := voice_matrix(vectors, len(heard))) is None:
             raise InputError(f"Every clip has {TOO_LITTLE_SPEECH}. Give recordings of speech.")
         return functional.normalize(torch.from_numpy(matrix)).numpy()
 
 
-def _digest(features: Features) -> int:
-    content = b"".join(features[view].astype(np.float16).tobytes() for view in sorted(features))
-    return int.from_bytes(hashlib.sha256(content).digest()[:7])
+def _check_usable(calibration: Calibration, source: str) -> None:
+    if (calibration.false_reject_rate or 0) > MOST_FALSE_REJECTS:
+        raise InputError(
+            f"A system trained on {source} would reject {calibration.false_reject_rate:.0%} of true "
+            "speakers, so none was made. Check that each person has one name and each name one person. Or "
+            "use the ready verifier, longer clips, another `method`, or a higher `false_accept_rate`."
+        )
+    if calibration.speakers < ENOUGH_SPEAKERS:
+        logger.warning("The threshold rests on only %d speakers, so it is rough.", calibration.speakers)

@@ -65,3 +65,10 @@ def test_whitening_brings_a_speakers_vectors_together():
 @pytest.mark.filterwarnings("ignore")
 def test_it_is_a_sklearn_estimator():
     check_estimator(EAP(1))
+
+
+def test_reversed_and_read_only_arrays_are_taken():
+    vectors, speakers = np.random.default_rng(0).normal(size=(12, 5)), np.repeat(np.arange(3), 4)
+    vectors.flags.writeable = False
+    backwards = EAP(2).fit(vectors[::-1], speakers[::-1]).transform(vectors[::-1])
+    np.testing.assert_allclose(backwards[::-1], EAP(2).fit(vectors, speakers).transform(vectors), atol=1e-5)

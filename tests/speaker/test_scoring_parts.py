@@ -58,9 +58,7 @@ def test_thresholds_hold_their_rate_for_one_speaker_and_for_many():
     rng = np.random.default_rng(0)
     is_target = np.arange(50_000) < 1000
     scores = rng.normal(size=(1, 50_000)) + 4 * is_target
-    calibration = Trials(["a"], scores, is_target, np.ones(50_000, bool), np.zeros((1, 50))).calibrate(
-        ["a"], 0.01
-    )
+    calibration = Trials(["a"], scores, is_target, np.ones(50_000, bool), 50).calibrate(["a"], 0.01)
     strangers = rng.normal(size=(20_000, 50))
     assert (strangers > calibration.threshold).mean() == pytest.approx(0.01, rel=0.15)
     assert 0.001 < (strangers.max(1) > calibration.threshold_among(50)).mean() < 0.015

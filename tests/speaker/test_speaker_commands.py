@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 import soundfile
 
-from speakergraph import SpeakerVerifier
+from speakergraph import InputError, SpeakerVerifier
 from speakergraph.cli.app import main
+from speakergraph.speaker.pairs import read_pairs
 from tests.speaker.voices import RATE, voice
 
 HOSTILE = ["=1+1", "[red]x[/red]", "\x1b[2Jboom", "../../up", "<script>$x$", "03", "3", "NA", "Zoë", "zoë"]
@@ -45,6 +46,43 @@ def test_the_commands_end_to_end(speaker, voices, tmp_path):
     assert "manifest.csv is not audio" in missing
     speaker("enroll", "--remove", "ann", *system)
     assert not list(system[1].glob("enrolments/*.safetensors"))
+
+
+def test_a_list_of_pairs(speaker, system, voices, tmp_path):
+    pairs, options = tmp_path / "pairs.txt", ("--system", system, "--root", voices.parent)
+    soundfile.write(tmp_path / "no one.wav", np.zeros(RATE), RATE)
+    lines = [f"{int(a == b)} {a}_neutral_0.wav {b}_neutral_1.wav" for a in (13, 12) for b in (12, 14, 13)]
+    pairs.write_text("\n".join([*lines, "", f'0 "{tmp_path}/no one.wav" 12_anger_0.wav']))
+    trials = pd.read_csv(io.StringIO(speaker("score", pairs, *options)), keep_default_na=False)
+    assert list(trials) == ["enroll", "probe", "label", "score", "accepted", "note"]
+    assert list(trials["accepted"]) == list(trials["label"])
+    assert list(trials["note"]) == [""] * 6 + ["under 0.3 s of speech"]
+    verifier = SpeakerVerifier.load(system)
+    verifier.enroll("ann", voices.parent / "13_neutral_0.wav")
+    assert trials["score"][1] == pytest.approx(
+        verifier.verify("ann", voices.parent / "14_neutral_1.wav").score, abs=1e-3
+    )
+    assert "--root" in speaker("score", pairs, "--system", system, status=1)
+    assert "Give a list of pairs" in speaker("score", pairs, "--probes", voices, status=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a.wav b.wav\r\n", [["a.wav", "b.wav"]]),
+        ("a 1.wav\tb.wav\tnontarget\n", [["a 1.wav", "b.wav", 0]]),
+        ("1 a.wav b.wav\n2 a.wav b.wav\n", "line 2: '2 a.wav b.wav' is not two paths"),
+        ("1 a.wav\n", "line 1"),
+        ("1 a.wav b.wav\n\na.wav c.wav\n", "line 3: there is no label"),
+    ],
+)
+def test_forms_of_a_list_of_pairs(text, expected, tmp_path):
+    (path := tmp_path / "pairs.txt").write_text(text)
+    if isinstance(expected, str):
+        with pytest.raises(InputError, match=expected):
+            read_pairs(path)
+    else:
+        assert read_pairs(path).to_numpy().tolist() == expected
 
 
 def test_embed(speaker, voices, tmp_path):

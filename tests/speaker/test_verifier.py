@@ -1,6 +1,5 @@
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +7,9 @@ import pandas as pd
 import pytest
 import torch
 
-from speakergraph import InputError, SpeakerVerifier
+from speakergraph import EAP, GMMUBM, InputError, SpeakerVerifier
 from speakergraph.speaker import training
-from speakergraph.speaker.panel import Panel
+from speakergraph.storage import load_tensors, save_tensors
 from speakergraph.voice.network_training import NetworkTraining
 from tests.speaker.voices import RATE, voice
 
@@ -93,18 +92,18 @@ def test_a_hub_x_vector_model(voices, tmp_path):
 
 def test_no_threshold_comes_from_a_speaker_that_was_trained_on(voices, tmp_path, monkeypatch):
     fitted, networks = [], []
-    fit, train = Panel.fit, training.train_voice_encoder
+    fit, train = training.fit_ensemble, training.train_voice_encoder
 
     def recording_fit(names, preset, development, *rest):
         fitted.append(set(development.speakers))
         return fit(names, preset, development, *rest)
 
     def tiny_network(rows, _, *rest):
-        networks.append(set(rows["speaker"]))
+        networks.append(set(rows.rows["speaker"]))
         return train(rows, NetworkTraining(width=2, epochs=1, batch_size=10), *rest)
 
-    monkeypatch.setattr(Panel, "fit", recording_fit)
-    monkeypatch.setattr("speakergraph.speaker.verifier.train_voice_encoder", tiny_network)
+    monkeypatch.setattr(training, "fit_ensemble", recording_fit)
+    monkeypatch.setattr(training, "train_voice_encoder", tiny_network)
     everyone = {f"s{number}" for number in range(12)}
     SpeakerVerifier("gmm-ubm").fit(voices)
     assert fitted[-1] == everyone
@@ -123,7 +122,7 @@ def test_training_ignores_the_row_order_and_works_with_t_norm_and_no_emotions(vo
     table = absolute(voices).drop(columns="emotion")
     one, other = (SpeakerVerifier("fusion").fit(rows) for rows in (table, table.iloc[::-1]))
     assert one.calibration_ == other.calibration_
-    assert "cohort_models" in one.panel_.scorers[0].state
+    assert list(one.system_.ensemble.cohort_models) == ["gmm-ubm", "svm-eap"]
     assert identified(one.score(*trial_tables(voices))) > 0.85
 
 
@@ -237,33 +236,46 @@ def test_the_first_stored_format_still_opens(method, tmp_path):
     verifier = SpeakerVerifier.load(shutil.copytree(STORED / method, tmp_path / method))
     expected = json.loads((STORED / "scores.json").read_text())[method]
     assert [verifier.verify("ann", voice(n, 5)).score for n in (12, 13)] == pytest.approx(expected, abs=0.05)
-    assert verifier.enroll("ann", voice(12, 2)) == {"ann": 3}
+    assert verifier.enroll("ann", [voice(12, 2)] * 2) == {"ann": 3}
+    verifier.save(tmp_path / "again")
+    assert SpeakerVerifier.load(tmp_path / "again").identify(voice(12, 5)) == verifier.identify(voice(12, 5))
 
 
-def test_an_enrolment_through_an_unknown_microphone_accepts_nobody(shared_data):
-    table = absolute(shared_data / "crema-d/manifest.csv").query(
-        "emotion in ('neutral', 'anger') and role == 'enrol'"
-    )
-    verifier = SpeakerVerifier(encoder="none").fit(table.query("split == 'train'").iloc[: 14 * 16])
-    foreign = absolute(shared_data / "emodb/manifest.csv").query("emotion == 'neutral'").iloc[:30]
-    with pytest.raises(InputError, match="new to this system"):
-        verifier.enroll_table(foreign)
-    assert verifier.speakers() == {}
-    trials = verifier.score(foreign, foreign)
-    refused = trials["note"].str.contains("unlike the training")
-    assert refused.mean() >= 0.5
-    assert not trials["accepted"][refused].any()
-    assert len(verifier.enroll_table(table.query("split == 'valid' and emotion == 'neutral'"))) == 10
+def test_another_systems_arrays_are_refused(tmp_path):
+    system = shutil.copytree(STORED / "combined", tmp_path / "system")
+    arrays = load_tensors(path := system / "speaker-system.safetensors")
+    for others in (
+        arrays | {"supervector/means": -arrays["supervector/means"]},
+        load_tensors(STORED / "fusion" / path.name),
+    ):
+        save_tensors(path, others)
+        with pytest.raises(InputError, match="belongs to another system"):
+            SpeakerVerifier.load(system)
 
 
-def test_noise_that_everyone_shares_lets_few_impostors_in(shared_data):
-    table = absolute(shared_data / "crema-d/manifest.csv").query("emotion in ('neutral', 'anger')")
-    verifier = SpeakerVerifier(encoder="none").fit(table.query("split == 'train'"))
-    verifier.front_end_ = replace(verifier.front_end_, channel="noise at 15 dB")
-    valid = table.query("split == 'valid'")
-    trials = verifier.score(
-        valid.query("role == 'enrol' and emotion == 'neutral'"), valid.query("role == 'probe'")
-    )
-    accepted = trials.groupby(trials["speaker"] == trials["probe_speaker"])["accepted"].mean()
-    assert accepted[False] < 0.055  # 3.9%, and 7.2% if no channel direction is removed
-    assert accepted[True] > 0.5
+def test_the_papers_systems_are_the_public_estimators(voices):
+    system = SpeakerVerifier("fusion").fit(voices).system_
+    ratio, svm = system.ensemble.scorers.values()
+    assert (type(ratio.ubm), type(svm.supervectors.ubm), type(svm.eap)) == (GMMUBM, GMMUBM, EAP)
+    enrolled, probe = system.front_end.features([voice(12, 0), voice(12, 1)])
+    expected = ratio.ubm.likelihood_ratio(probe["mfcc"], ratio.ubm.adapt(enrolled["mfcc"]), top=5)
+    score = ratio.scores(ratio.model(ratio.describe([enrolled]))[None], [probe])
+    assert float(score) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_system_that_would_reject_nearly_everyone_is_not_made(voices):
+    table = absolute(voices).query("split == 'train'")
+    with pytest.raises(InputError, match=r"would reject \d+% of true speakers"):
+        SpeakerVerifier("gmm-ubm").fit(table.assign(speaker=[f"s{row % 8}" for row in range(len(table))]))
+
+
+def test_a_strangers_clip_is_not_merged_into_a_name(system, caplog):
+    verifier = SpeakerVerifier.load(system)
+    verifier.enroll("ann", [voice(12, 0), voice(12, 1)])
+    with pytest.raises(InputError, match="clip 2 does not sound like the earlier clips of 'ann'"):
+        verifier.enroll("ann", [voice(12, 2), voice(13)])
+    assert verifier.speakers() == {"ann": 2}
+    assert not caplog.messages
+    assert verifier.enroll("ann", voice(13), force=True) == {"ann": 3}
+    verifier.enroll("two people", [voice(12), voice(14)])
+    assert "do not match the other clips of 'two people'" in caplog.text
