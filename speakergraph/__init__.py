@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from speakergraph.corpus.arrays import corpus_from_arrays as corpus_from_arrays
     from speakergraph.corpus.corpus import Corpus as Corpus
     from speakergraph.emotion.inputs import load_corpus as load_corpus
     from speakergraph.emotion.recognizer import EmotionRecognizer as EmotionRecognizer
@@ -45,6 +46,7 @@ _MODULES = {
     "SpeakerGraph": "graph.transform",
     "SpeakerVerifier": "speaker.verifier",
     "UtteranceGraph": "graph.data",
+    "corpus_from_arrays": "corpus.arrays",
     "load_corpus": "emotion.inputs",
     "utterance_graph": "graph.build",
 }

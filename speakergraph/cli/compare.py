@@ -12,7 +12,17 @@ def compare(
     context: typer.Context,
     source: options.Input,
     out: Annotated[Path, typer.Option(help="A folder for the runs and the report.", show_default=False)],
-    seeds: Annotated[int, typer.Option(min=1, help="How many runs of each model.")] = 3,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, help="Runs of each model.", show_default="3, or 1 with parts")
+    ] = None,
+    parts: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help="Cross-validate in this many groups of speakers; 1 keeps to one split.",
+            show_default="10 with under five test speakers, else 1",
+        ),
+    ] = None,
     preset: options.Preset = "default",
     models: Annotated[
         str | None,
@@ -25,6 +35,7 @@ def compare(
     audio_encoder: options.AudioEncoderOption = None,
     text_encoder: options.TextEncoderOption = None,
     labels: options.LabelsOption = None,
+    ratings: options.RatingsOption = None,
     folds: options.FoldsOption = None,
     speakers: options.SpeakersOption = None,
     column: options.ColumnOption = None,
@@ -32,24 +43,28 @@ def compare(
     """Train and test SaGMN and its baselines; write results.json and report.html. Run it again to resume."""
     from speakergraph.emotion import comparison
     from speakergraph.emotion.inputs import load_corpus
-    from speakergraph.report import comparison_tables as tables
     from speakergraph.report.comparison import write_report
+    from speakergraph.report.comparison_tables import Tables
     from speakergraph.report.terminal import print_table
     from speakergraph.report.text import printable
 
     names = comparison.SYSTEMS if models is None else models.lower().replace(",", " ").split()
     comparison.check_request(out, names, seeds, preset, {})
     corpus = load_corpus(source, **options.reading(context))
-    outcome = comparison.compare(corpus, out, models=names, seeds=seeds, preset=preset, epochs=epochs)
+    outcome = comparison.compare(
+        corpus, out, models=names, seeds=seeds, parts=parts, preset=preset, epochs=epochs
+    )
     write_report(outcome, out / "report.html")
 
-    results = outcome.results
-    print_table(
-        f"Scores in % on {results['parts']['test']['utterances']:,} test utterances",
-        tables.totals_table(results),
-    )
-    if not (conditions := tables.conditions_table(results)).empty:
-        print_table("UAR by what is predicted together", conditions)
-    gain = [tables.gain_sentence(results)] if results["gain"] else []
-    for line in [*gain, *tables.not_applicable(results), f"Report: {out / 'report.html'}"]:
+    tables = Tables(outcome.results)
+    for title, table in {
+        f"Scores{' in %' * (not tables.rated)} on {tables.protocol()}": tables.totals(),
+        "As MMSA prints them": tables.mmsa(),
+        f"Test {tables.main_name} by what is predicted together": tables.conditions(),
+    }.items():
+        if not table.empty:
+            print_table(title, table)
+    for line in filter(
+        None, [tables.gain_sentence(), *tables.not_applicable(), f"Report: {out / 'report.html'}"]
+    ):
         typer.echo(printable(line))

@@ -47,6 +47,14 @@ LabelsOption = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+RatingsOption = Annotated[
+    str | None,
+    typer.Option(
+        "--ratings",
+        help="Numeric columns to learn in place of emotions, as in arousal,valence or sentiment.",
+        rich_help_panel=_PANEL,
+    ),
+]
 ColumnOption = Annotated[
     list[str] | None,
     typer.Option(
@@ -78,7 +86,7 @@ def reading(context: typer.Context) -> dict[str, Any]:
     """The command's options for reading its input, as ``load_corpus`` takes them."""
     given = {
         name: context.params.get(name)
-        for name in ("audio_encoder", "text_encoder", "labels", "folds", "speakers")
+        for name in ("audio_encoder", "text_encoder", "labels", "ratings", "folds", "speakers")
     }
     return given | {"column": columns(context.params.get("column"))}
 

@@ -15,6 +15,7 @@ def prepare(
     audio_encoder: options.AudioEncoderOption = None,
     text_encoder: options.TextEncoderOption = None,
     labels: options.LabelsOption = None,
+    ratings: options.RatingsOption = None,
     folds: options.FoldsOption = None,
     speakers: options.SpeakersOption = None,
     column: options.ColumnOption = None,

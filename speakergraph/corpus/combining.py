@@ -8,7 +8,9 @@ import pandas as pd
 
 from speakergraph.corpus.corpus import Corpus, CorpusWriter
 from speakergraph.corpus.headers import USUAL_EMOTIONS
-from speakergraph.errors import InputError
+from speakergraph.errors import InputError, some
+
+_LEAST_SHARED_RANGE = 0.4
 
 
 def combine(corpora: Sequence[Corpus], numbers: Sequence[int], **fields: Any) -> Corpus:
@@ -25,6 +27,8 @@ def combine(corpora: Sequence[Corpus], numbers: Sequence[int], **fields: Any) ->
         raise InputError(
             f"{several} has a column for each emotion, but not all the corpora do. Label them alike."
         )
+    if any(corpus.rated for corpus in corpora):
+        _check_scales(corpora)
     spelling: dict[str, str] = {}  # "angry" in one corpus is "anger" in another
     names = [
         [spelling.setdefault(USUAL_EMOTIONS.get(name, name), name) for name in c.emotions] for c in corpora
@@ -51,7 +55,25 @@ def combine(corpora: Sequence[Corpus], numbers: Sequence[int], **fields: Any) ->
                 steps = {name: corpus.steps(name, row) for name, has in corpus.present.items() if has[row]}
                 writer.add(steps, name=f"row {row + 1} of {corpus.source}")
         voice = np.concatenate(voices) if len(voices) == len(corpora) else None
-        return writer.finish(pd.concat(tables), emotions=emotions, y=np.concatenate(y), voice=voice, **fields)
+        fields |= {"emotions": emotions, "y": np.concatenate(y), "rated": corpora[0].rated}
+        return writer.finish(pd.concat(tables), voice=voice, **fields)
+
+
+def _check_scales(corpora: Sequence[Corpus]) -> None:
+    if plain := [corpus.source for corpus in corpora if not corpus.rated]:
+        raise InputError(f"{plain[0]} has emotions, but another corpus has ratings. Label them alike.")
+    rows = pd.concat(
+        [pd.DataFrame(corpus.y, columns=corpus.emotions) for corpus in corpora], keys=range(len(corpora))
+    )
+    least, most = rows.groupby(level=0).min(), rows.groupby(level=0).max()
+    for name in rows.columns[most.min() - least.max() < _LEAST_SHARED_RANGE * (most.max() - least.min())]:
+        ranges = (
+            f"{least[name][at]:g} to {most[name][at]:g} in {corpus.source}"
+            for at, corpus in enumerate(corpora)
+        )
+        raise InputError(
+            f"{name} seems to be on several scales: {some(dict.fromkeys(ranges))}. Put it on one."
+        )
 
 
 def row_weights(corpus: Corpus) -> np.ndarray:

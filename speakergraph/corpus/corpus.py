@@ -17,7 +17,7 @@ from speakergraph.errors import InputError
 from speakergraph.limits import MAX_STEPS, MAX_WIDTH
 from speakergraph.storage import StrPath
 
-KIND, VERSION = "corpus", 1
+KIND, VERSION = "corpus", 2
 _NPY_HEADER_BYTES = 128  # numpy pads the header so that the first axis can grow in place
 
 
@@ -29,14 +29,15 @@ class Corpus:
         table: Always has the text columns ``id``, ``speaker`` (empty: unknown), ``split`` (train, valid,
             test, none, or empty: not given) and ``note`` (what the row lacks). A corpus made from audio
             also has ``clip``, the absolute path, with ``start``, ``end`` and ``channel`` where they were
-            given.
+            given. Any other column of floats is a rating.
         features: Modality to ``[all steps, width]``. An utterance has one step count in all modalities.
         start: ``[N]``, each utterance's first row in ``features``.
         lengths: ``[N]`` steps. It is 0 where the row has nothing usable.
         present: Modality to ``[N]`` booleans. The steps of an absent modality are zeros.
         identifying: The columns of ``table`` that predictions repeat.
-        emotions: The names of the C labels.
+        emotions: The names of the C emotions, or ratings.
         y: ``[N]`` class numbers (-1: unlabelled), or ``[N, C]`` of 0 and 1 (NaN: unlabelled), or None.
+        rated: Whether ``y`` holds ratings instead: ``[N, C]`` of any numbers (NaN: missing).
         voice: ``[N, d]`` voice embeddings (a zero row: unknown), or None.
         front_end: The settings that made the features, as JSON.
         source: Where the corpus came from, for messages.
@@ -53,12 +54,14 @@ class Corpus:
     voice: np.ndarray | None = None
     front_end: dict[str, Any] = field(default_factory=dict)
     source: str = "the corpus"
+    rated: bool = False
 
     def __len__(self) -> int:
         return len(self.table)
 
     def __repr__(self) -> str:
-        return f"Corpus({len(self)} utterances, widths={self.widths}, emotions={self.emotions})"
+        kind = "ratings" if self.rated else "emotions"
+        return f"Corpus({len(self)} utterances, widths={self.widths}, {kind}={self.emotions})"
 
     @property
     def widths(self) -> dict[str, int]:
@@ -70,6 +73,11 @@ class Corpus:
         if self.y is None:
             return np.zeros(len(self), bool)
         return self.y >= 0 if self.y.ndim == 1 else np.asarray(~np.isnan(self.y).all(axis=1))
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether a row may show several emotions at once."""
+        return self.y is not None and self.y.ndim == 2 and not self.rated
 
     def steps(self, modality: str, row: int) -> np.ndarray:
         """A view of one utterance's ``[steps, width]`` features."""
@@ -107,6 +115,7 @@ class Corpus:
                 identifying=self.identifying,
                 emotions=self.emotions,
                 y=self.y,
+                rated=self.rated,
                 voice=self.voice,
                 front_end=self.front_end,
             )
@@ -138,6 +147,7 @@ class Corpus:
             identifying=settings["identifying"],
             emotions=settings["emotions"],
             y=rows.get("y"),
+            rated=settings.get("rated", False),  # format 1 has no ratings
             voice=rows.get("voice"),
             front_end=settings["front_end"],
             source=str(folder),
@@ -253,7 +263,7 @@ class CorpusWriter:
             table: One row for each utterance added. Of ``speaker``, ``split`` and ``note``, those that it
                 lacks are made empty. Empty notes are filled in for the rows that lack a modality.
             identifying: As in :class:`Corpus`.
-            **fields: Any of ``emotions``, ``y``, ``voice`` and ``front_end``, as in :class:`Corpus`.
+            **fields: Any of ``emotions``, ``y``, ``rated``, ``voice`` and ``front_end``, likewise.
         """
         if len(table) != len(self._lengths):
             raise ValueError(
@@ -309,6 +319,7 @@ class CorpusWriter:
         settings = {
             "modalities": modalities,
             "emotions": corpus.emotions,
+            "rated": corpus.rated,
             "front_end": corpus.front_end,
             "identifying": corpus.identifying,
             "float_columns": [name for name, dtype in corpus.table.dtypes.items() if dtype.kind == "f"],

@@ -13,6 +13,7 @@ from speakergraph.errors import InputError
 from speakergraph.storage import StrPath
 
 EMOTIONS = ("anger", "happy", "neutral", "sad")
+RATINGS = ("arousal", "valence")
 WIDTHS = {"text": 24, "visual": 16, "audio": 12}
 _RATE = 16_000
 # Pitch as a multiple of the speaker's own, its glide in octaves, loudness, seconds, and a transcript.
@@ -35,6 +36,7 @@ def generate_corpus(
     multi_label: bool = False,
     seed: int = 0,
     out: StrPath | None = None,
+    rated: bool = False,
 ) -> Corpus:
     """A corpus in which each speaker shifts every modality along the very directions that emotions do.
 
@@ -48,16 +50,20 @@ def generate_corpus(
         multi_label: Let emotions occur together, in place of one of four.
         seed: Fixes everything.
         out: A folder to store the corpus in.
+        rated: Give arousal and valence, on a scale from 1 to 7, in place of emotions.
     """
     generator = np.random.default_rng(seed)
-    count, classes = speakers * utterances, len(EMOTIONS)
+    names = RATINGS if rated else EMOTIONS
+    count, classes = speakers * utterances, len(names)
     speaker = np.repeat(np.arange(speakers), utterances)
     y: np.ndarray
-    if multi_label:
+    if rated:
+        y = generator.uniform(1, 7, (count, classes)).astype(np.float32)
+    elif multi_label:
         y = (generator.random((count, classes)) < 0.3).astype(np.float32)
     else:
         y = generator.integers(classes, size=count)
-    shown = y if multi_label else np.eye(classes)[y]
+    shown = (y - 4) / 2 if rated else y if multi_label else np.eye(classes)[y]
     shared_shift = generator.normal(0, 0.6, (speakers, classes))
     means = {}
     for name, width in widths.items():
@@ -70,6 +76,7 @@ def generate_corpus(
             "id": [f"s{who:03}-{row % utterances:03}" for row, who in enumerate(speaker)],
             "speaker": [f"s{who:03}" for who in speaker],
             "split": _parts(speakers)[speaker],
+            **(dict(zip(names, y.T, strict=True)) if rated else {}),
         }
     )
     with CorpusWriter(out, widths, source="the generated corpus") as writer:
@@ -84,8 +91,9 @@ def generate_corpus(
         return writer.finish(
             table,
             identifying=["id", "speaker"],
-            emotions=list(EMOTIONS),
+            emotions=list(names),
             y=y,
+            rated=rated,
             voice=(voice / np.linalg.norm(voice, axis=1, keepdims=True)).astype(np.float32),
             front_end={"generated": dict(widths)},
         )

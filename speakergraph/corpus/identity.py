@@ -20,9 +20,8 @@ def content_digest(corpus: Corpus) -> str:
         for array in arrays + [corpus.steps(modality, row) for modality in corpus.features]:
             digest.update(array.tobytes())
         rows.append(digest.digest())
-    return hashlib.sha256(
-        json.dumps([corpus.emotions, corpus.widths]).encode() + b"".join(sorted(rows))
-    ).hexdigest()
+    names = json.dumps([corpus.emotions, corpus.widths, corpus.rated])
+    return hashlib.sha256(names.encode() + b"".join(sorted(rows))).hexdigest()
 
 
 def is_recorded(corpus: Corpus) -> np.ndarray:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from speakergraph.corpus.ratings import USUAL_RATINGS
 from speakergraph.corpus.tables import MISSING, Table
 from speakergraph.errors import InputError, some
 
@@ -16,6 +17,13 @@ _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 def label_name(label: str) -> str:
     """A class name with letter case, letter width and spacing made uniform, and no full stop after it."""
     return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(". ")
+
+
+def shown_labels(y: np.ndarray, count: int, rated: bool) -> np.ndarray:
+    """``[N, count]``, whether each row shows each emotion, or has each rating."""
+    if y.ndim == 1:
+        return y[:, None] == np.arange(count)
+    return ~np.isnan(y) if rated else y > 0
 
 
 def class_labels(cells: pd.Series) -> tuple[list[str], np.ndarray | None]:
@@ -36,7 +44,8 @@ def column_labels(table: Table, names: Sequence[str], asked: bool) -> tuple[list
     if asked and len(names) == 1 and first.str.isdigit().all() and first.nunique() > 2:
         raise InputError(
             f"{source}: {names[0]} could hold class numbers or one emotion's strength. "
-            "Call the column emotion if they are classes, or else write them as 0 and 1."
+            "Call the column emotion if they are classes, name it with `ratings` if they lie on a scale, "
+            "or else write them as 0 and 1."
         )
     gaps = np.isnan(values)
     if partial := list(table.cells.index[gaps.any(axis=1) & ~gaps.all(axis=1)]):
@@ -45,10 +54,13 @@ def column_labels(table: Table, names: Sequence[str], asked: bool) -> tuple[list
             "Write 0 for an emotion that is absent, or leave them all empty for a row with no label."
         )
     given = values[~gaps.all(axis=1)]
+    if scales := [name for name in names if name in USUAL_RATINGS and len(np.unique(given)) > 2]:
+        raise InputError(
+            f"{source}: {some(scales)} are on a scale, so they are ratings. Name them with `ratings`."
+        )
     if len(given) and (given > 0).all() and len(np.unique(given)) > 1:
         raise InputError(
-            f"{source}: {some(names)} are above 0 in every row, so they are ratings, "
-            "and not emotions that are "
-            "present or absent. Write 0 where one is absent."
+            f"{source}: {some(names)} are above 0 in every row, so they are ratings, and not emotions that "
+            "are present or absent. Name them with `ratings`, or write 0 where one is absent."
         )
     return names, np.where(gaps, np.nan, values > 0).astype(np.float32) if len(given) else None

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,12 @@ from speakergraph.audio.clip import Clip, as_clip, is_in_memory
 from speakergraph.corpus.columns import CHANNELS, Columns, check_unused, match_columns
 from speakergraph.corpus.headers import SPLITS, USUAL_EMOTIONS, seconds_in
 from speakergraph.corpus.labels import class_labels, column_labels
+from speakergraph.corpus.ratings import Ratings, rating_columns, rating_labels
 from speakergraph.corpus.tables import Table, column_name, open_table, refuse_repeated_columns
 from speakergraph.errors import InputError, refuse, some
 from speakergraph.storage import StrPath
 
-Labels = str | Sequence[str] | None
+Labels = str | Sequence[str] | Ratings | None
 
 INPUT_COLUMNS = ("path", "text", "visual")
 IDENTIFYING_COLUMNS = ("id", "video_id", "sdk_index", "clip_id", "path", "start", "end", "channel", "speaker")
@@ -30,7 +32,8 @@ class Manifest:
     """What a manifest says, row by row. No file that it names has been opened.
 
     Attributes:
-        table: As in :class:`~speakergraph.corpus.corpus.Corpus`; so are ``identifying``, ``emotions``, ``y``.
+        table: As in :class:`~speakergraph.corpus.corpus.Corpus`; so are ``identifying``, ``emotions``, ``y``
+            and ``rated``.
         clips: Each row's audio, or None.
         texts: Each row's transcript, or an empty string.
         faces: Each row's stretch of a face table, or None.
@@ -43,14 +46,20 @@ class Manifest:
     clips: list[Clip | None]
     texts: list[str]
     faces: list[Clip | None]
-    emotions: list[str]
-    y: np.ndarray | None
     roles: list[str]
     rows: list[int]
     source: str
+    emotions: list[str]
+    y: np.ndarray | None
+    rated: bool = False
 
     def __len__(self) -> int:
         return len(self.table)
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """The fields of a corpus that hold its labels."""
+        return {"emotions": self.emotions, "y": self.y, "rated": self.rated}
 
 
 def read_manifest(path: StrPath, labels: Labels = None, columns: Columns | None = None) -> Manifest:
@@ -60,6 +69,7 @@ def read_manifest(path: StrPath, labels: Labels = None, columns: Columns | None 
         path: The file. Relative paths in it start from its folder.
         labels: The label columns, as a list or joined by commas: numeric ones for multi-label emotions, or
             one of class names. By default, ``emotion``, or else the columns with the usual emotion names.
+            Or :class:`Ratings`.
         columns: The headers of columns that go by no usual name, as in ``{"path": "take"}``.
     """
     return _interpret(open_table(path), Path(path).parent, labels, columns, {})
@@ -106,8 +116,7 @@ def _as_text(column: pd.Series) -> list[str]:
 def _interpret(
     table: Table, folder: Path, labels: Labels, columns: Columns | None, given_clips: Mapping[int, Clip]
 ) -> Manifest:
-    source, asked = table.source, labels.split(",") if isinstance(labels, str) else labels or []
-    asked = list(dict.fromkeys(filter(None, map(column_name, asked))))
+    source, asked = table.source, _label_headers(labels, table)
     headers, unused = match_columns(table, columns, asked)
     if not any(name in headers for name in INPUT_COLUMNS):
         raise InputError(
@@ -151,12 +160,17 @@ def _interpret(
     )
     if any(clips):
         rows["clip"] = [str(clip.path.absolute()) if clip and not clip.waveform else "" for clip in clips]
-    if names := asked or (
-        [] if "emotion" in headers else [name for name in table.cells.columns if name in USUAL_EMOTIONS]
-    ):
-        emotions, y = column_labels(table, names, bool(asked))
+    rows = rows.assign(**rating_columns(table, asked if isinstance(labels, Ratings) else [], unused))
+    usual = [] if "emotion" in headers else [name for name in table.cells.columns if name in USUAL_EMOTIONS]
+    if isinstance(labels, Ratings):
+        fields = rating_labels(rows, labels, source)
     else:
-        emotions, y = class_labels(given.get("emotion", blank))
+        emotions, y = (
+            column_labels(table, asked or usual, bool(asked))
+            if asked or usual
+            else class_labels(given.get("emotion", blank))
+        )
+        fields = {"emotions": emotions, "y": y}
     texts, roles = list(text["text"].str.strip()), list(text["role"].str.strip().str.casefold())
     return Manifest(
         rows.reset_index(drop=True),
@@ -164,12 +178,18 @@ def _interpret(
         clips,
         texts,
         faces,
-        emotions,
-        y,
         roles,
         list(given.index),
         source,
+        **fields,
     )
+
+
+def _label_headers(labels: Labels, table: Table) -> list[str]:
+    if isinstance(labels, Ratings):
+        labels = labels.among(table.cells.columns)
+    names = labels.split(",") if isinstance(labels, str) else labels or []
+    return list(dict.fromkeys(filter(None, map(column_name, names))))
 
 
 def _places(table: Table, headers: Mapping[str, str]) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from speakergraph.corpus.corpus import Corpus
 from speakergraph.corpus.identity import found_among, is_recorded, sketches
+from speakergraph.corpus.labels import shown_labels
 from speakergraph.corpus.spelling import likely_typos
 from speakergraph.errors import InputError, refuse, some
 
@@ -113,6 +114,14 @@ def _unseen_emotions(corpus: Corpus) -> list[str]:
     split = corpus.table["split"].to_numpy(object)
     classes = class_table(corpus) & (corpus.lengths > 0)[:, None]
     trains = (split == "train") | (split == "")
+    if corpus.rated and corpus.y is not None and trains.any():
+        distinct = pd.DataFrame(np.where(classes, corpus.y, np.nan)[trains]).nunique().to_numpy()
+        return [
+            f"the rating {name} has {'one value' if count else 'no value'} in the usable rows of train, so "
+            "it cannot be learnt. Leave it out of `ratings`, or move other speakers to train."
+            for name, count in zip(corpus.emotions, distinct, strict=True)
+            if count < 2
+        ]
     unseen = classes[split != "none"].any(axis=0) & ~classes[trains].any(axis=0)
     if not unseen.any() or not trains.any():
         return []
@@ -145,10 +154,10 @@ def _speakers(corpus: Corpus, groups: np.ndarray | None) -> np.ndarray:
 
 
 def class_table(corpus: Corpus) -> np.ndarray:
-    """``[N, C]``, whether each row shows each emotion."""
+    """``[N, C]``, whether each row shows each emotion, or has each rating."""
     if corpus.y is None:
         return np.zeros((len(corpus), 0), bool)
-    return corpus.y > 0 if corpus.y.ndim == 2 else corpus.y[:, None] == np.arange(len(corpus.emotions))
+    return shown_labels(corpus.y, len(corpus.emotions), corpus.rated)
 
 
 def _draw(

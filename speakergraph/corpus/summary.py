@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from speakergraph.corpus.corpus import Corpus
+from speakergraph.corpus.ratings import kept_ratings
 from speakergraph.corpus.splits import class_table, obstacles
 from speakergraph.errors import some
 
@@ -17,7 +18,16 @@ def summary(corpus: Corpus) -> dict[str, str]:
         "utterances": f"{len(corpus):,} ({corpus.lengths.sum():,} steps)",
         "speakers": f"{known.nunique():,}" + (f"; not given in {unknown:,} rows" if unknown else ""),
         "modalities": ", ".join(f"{name} ({width} wide)" for name, width in corpus.widths.items()),
-        "emotions": _counts([*emotions, ("no label", unlabelled)] if unlabelled else emotions),
+        "emotions": ""
+        if corpus.rated
+        else _counts([*emotions, *[("no label", unlabelled)] * bool(unlabelled)]),
+        "ratings": some(
+            (
+                f"{name} {values.count():,} ({values.min():g} to {values.max():g})"
+                for name, values in table[kept_ratings(table)].items()
+            ),
+            30,
+        ),
         "split": _counts(table["split"].replace("", "not given").value_counts().items()),
         "marked": _counts(table["note"][table["note"] != ""].value_counts().items()),
         "to mend": " ".join(obstacles(corpus)),

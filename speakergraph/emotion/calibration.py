@@ -4,7 +4,7 @@ The trained models are nearly always right on their own speakers, so only unseen
 them or their neighbours.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -44,7 +44,7 @@ def calibrate(network: Network, train: UtteranceGraph, valid: Utterances, settin
     class is the best choice for UAR. Multi-label ones follow each emotion's real rate, which makes that
     rate the best threshold.
     """
-    sample = _sample(train)
+    sample = train_sample(train)
     for model in network.eval().models:
         model.fit_statistics(sample, network.chunking())
     y = valid.nodes.y.to(network.offset.device)
@@ -57,7 +57,7 @@ def calibrate(network: Network, train: UtteranceGraph, valid: Utterances, settin
             reading.logits if reading.alone is None else reading.alone,
             path.logits(whole, network.standardize),
         )
-        _minimise(lambda: loss(path(*both), targets).sum(), {"linear_path.blend": path.blend})
+        minimise(lambda: loss(path(*both), targets).sum(), {"linear_path.blend": path.blend})
     fitted = {"log_scale": network.log_scale}
     if network.multi_label or settings.model_per_emotion:
         fitted["offset"] = network.offset
@@ -67,7 +67,7 @@ def calibrate(network: Network, train: UtteranceGraph, valid: Utterances, settin
     # Fitted without the gate, which would otherwise meet its harm penalty by making lone clips worse.
     reading = next(network.read([whole]))
     alone = reading.logits if reading.alone is None else reading.alone
-    _minimise(lambda: loss(network.calibrated(alone), targets).sum(), fitted)
+    minimise(lambda: loss(network.calibrated(alone), targets).sum(), fitted)
     if network.gate is not None:
         (typical,) = network.read([sample])
         assert typical.alone is not None
@@ -76,7 +76,7 @@ def calibrate(network: Network, train: UtteranceGraph, valid: Utterances, settin
             # The usual start takes a speaker's mean off, which is shown to be safe only for one of many.
             network.gate.readings.copy_(torch.tensor(MULTI_LABEL_READING))
         objective = _gate_objective(network, *rehearsal_graphs(valid, settings), loss, targets)
-        _minimise(objective, dict(network.gate.named_buffers("gate")))
+        minimise(objective, dict(network.gate.named_buffers("gate")))
 
 
 def _gate_objective(
@@ -108,7 +108,9 @@ def _gate_objective(
     return objective
 
 
-def _minimise(loss: Callable[[], Tensor], fitted: dict[str, Tensor]) -> None:
+def minimise(
+    loss: Callable[[], Tensor], fitted: dict[str, Tensor], priors: Mapping[str, float] = PRIOR_STRENGTH
+) -> None:
     """Minimise a loss, summed over valid utterances, plus each parameter's distance from its start."""
     start = {name: value.clone() for name, value in fitted.items()}
     for value in fitted.values():
@@ -119,9 +121,7 @@ def _minimise(loss: Callable[[], Tensor], fitted: dict[str, Tensor]) -> None:
 
     def closure() -> Tensor:
         optimizer.zero_grad()
-        total = loss() + sum(
-            PRIOR_STRENGTH[name] * (fitted[name] - start[name]).square().sum() for name in fitted
-        )
+        total = loss() + sum(priors[name] * (fitted[name] - start[name]).square().sum() for name in fitted)
         total.backward(inputs=list(fitted.values()))
         return total
 
@@ -136,7 +136,7 @@ def _is_exception(data: UtteranceGraph) -> Tensor:
     return (2 * counts.amax(1) > counts.sum(1)) & (counts.argmax(1) != data.y)
 
 
-def _sample(train: UtteranceGraph) -> UtteranceGraph:
+def train_sample(train: UtteranceGraph) -> UtteranceGraph:
     """Some thousands of utterances, in whole neighbourhoods."""
     loader = GraphLoader(train, TRAIN_SAMPLE, shuffle=True, generator=torch.Generator().manual_seed(0))
     nodes = torch.cat(loader.plan())

@@ -28,14 +28,14 @@ def comparator_decisions(name: str, corpus: Corpus, seed: int) -> np.ndarray:
     """Train on the train part, and return decisions for the test rows, shaped like their labels.
 
     The frames are MFCCs of the recordings, or else the corpus's ``audio`` steps. Multi-label thresholds come
-    from the valid part. A test row with no audio gets the commonest training label, so that all systems are
-    scored on the same rows.
+    from the valid part. A test row with no audio gets the commonest training label, or the mean rating,
+    so that all systems are scored on the same rows.
     """
     y, split = np.asarray(corpus.y), corpus.table["split"].to_numpy()
     frames = _frames(corpus)
     heard = np.array([steps is not None for steps in frames])
     train, valid = ((split == part) & heard & corpus.labelled for part in ("train", "valid"))
-    classifier = COMPARATORS[name](random_state=seed).fit(
+    classifier = COMPARATORS[name](rated=corpus.rated, random_state=seed).fit(
         [frames[row] for row in np.flatnonzero(train)], y[train]
     )
 
@@ -43,6 +43,11 @@ def comparator_decisions(name: str, corpus: Corpus, seed: int) -> np.ndarray:
         return classifier.decision_function([frames[row] for row in np.flatnonzero(rows)])
 
     test = (split == "test") & heard
+    if corpus.rated:
+        estimates = np.tile(np.nanmean(y[train], axis=0), (len(y), 1))
+        if test.any():
+            estimates[test] = scores(test).clip(np.nanmin(y[train], axis=0), np.nanmax(y[train], axis=0))
+        return estimates[split == "test"]
     decisions = np.empty(y.shape, np.int64)
     decisions[:] = np.bincount(y[train]).argmax() if y.ndim == 1 else np.nanmean(y[train], axis=0) > 0.5
     if test.any() and y.ndim == 1:

@@ -15,9 +15,10 @@ from speakergraph.emotion import work_folder
 from speakergraph.emotion.graphs import speaker_numbers, split_corpus
 from speakergraph.emotion.inputs import Source, labelled_corpus
 from speakergraph.emotion.recognizer import EmotionRecognizer
+from speakergraph.emotion.scoring import Answers, score
 from speakergraph.emotion.settings import choose_settings, not_applicable
+from speakergraph.emotion.study import Study
 from speakergraph.errors import InputError
-from speakergraph.metrics.emotion import emotion_metrics
 from speakergraph.storage import StrPath, write_json
 
 logger = logging.getLogger(__name__)
@@ -30,10 +31,10 @@ class CrossValidation(NamedTuple):
     """The outcome of :func:`cross_validate`.
 
     Attributes:
-        predictions: What ``predict`` gives for each input row, from the run that never met its speaker, and
-            the number of its ``part``.
-        scores: ``emotion_metrics`` of all those predictions pooled; under ``conditions``, also of predicting
-            each row alone; and under ``parts``, each part's speakers and UAR.
+        predictions: What ``predict`` gives for each input row, from the run that never met its speaker; then
+            the number of its ``part``, and its true label as ``emotion``, or else as ``true_<name>``.
+        scores: What ``evaluate`` gives, for all those predictions pooled; the ``interval`` of the UAR or
+            concordance over speakers; and under ``parts``, each part's speakers and score.
     """
 
     predictions: pd.DataFrame
@@ -54,57 +55,51 @@ def cross_validate(
     Args:
         inputs: A labelled corpus. Its own split is ignored, except that ``none`` leaves a row out.
         parts: With as many as there are speakers, or more, one speaker is left out at a time.
-        out: A folder for the runs, ``predictions.csv`` and ``scores.json``. Interrupted work in it is
-            resumed.
+        out: A folder for the runs, ``predictions.csv``, ``scores.json``, and what ``Comparison.load``
+            reads for a report. Interrupted work in it is resumed.
         model: As for :class:`EmotionRecognizer`; so are ``preset`` and ``settings``.
     """
     chosen = choose_settings(model, preset, settings)
-    corpus = labelled_corpus(inputs)
+    corpus, folder = labelled_corpus(inputs), None if out is None else Path(out)
     if reason := not_applicable(model, corpus):
         raise InputError(f"{model} cannot be trained on {corpus.source}: {reason}.")
-    part_of = speaker_parts(corpus, parts)
-    count = int(part_of.max())
-    # Drawn before any training, so that an emotion which only one part shows is named at once.
-    splits = [split_corpus(_holding_out(corpus, part_of, part)) for part in range(1, count + 1)]
-
-    tables, summaries = [], []
-    outcomes: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {"whole speaker": [], "alone": []}
-    folder = None if out is None else Path(out)
-    with (
-        work_folder.claimed(folder, KIND, work_folder.identity_of(corpus, {**asdict(chosen), "parts": count}))
-        if folder
-        else nullcontext()
-    ):
-        for part, split in enumerate(splits, start=1):
-            logger.info("Part %d of %d", part, count)
-            recognizer = EmotionRecognizer(model, preset, **settings).fit(
-                split, folder and folder / f"part-{part}"
-            )
-            rows = np.flatnonzero(split.table["split"] == "test")
+    study = Study(held_out_splits(corpus, parts), preset, settings)
+    identity = work_folder.identity_of(corpus, {**asdict(chosen), "parts": len(study.splits)})
+    with work_folder.claimed(folder, KIND, identity) if folder else nullcontext():
+        recognizers = study.fit(model, chosen.seed, folder)
+        outcome = study.network_outcome(recognizers)
+        comparison = study.comparison({model: [outcome]}, {})
+        tables, summaries, measure = [], [], "concordance" if corpus.rated else "uar"
+        for part, (recognizer, rows) in enumerate(zip(recognizers, study.rows, strict=True), start=1):
             test = corpus.select(rows)
             tables.append(recognizer.predict(test).set_index(rows).assign(part=part))
-            whole = tables[-1][[f"p_{emotion}" for emotion in corpus.emotions]].to_numpy()
-            for name, chances in zip(
-                outcomes, (whole, recognizer.probabilities(test, alone=True)), strict=True
-            ):
-                outcomes[name].append((recognizer.decide(chances), chances))
-            scores = _pooled(test, outcomes["whole speaker"][-1:])
+            scores = score(test, _answers(tables[-1], recognizer))
             speakers = sorted(set(test.table["speaker"]))
             summaries.append(
-                {"part": part, "speakers": speakers, "count": scores["count"], "uar": scores["uar"]}
+                {"part": part, "speakers": speakers} | {key: scores[key] for key in ("count", measure)}
             )
-
-        predictions = pd.concat(tables)
-        scored = corpus.select(predictions.index.to_numpy())
-        conditions = {name: _pooled(scored, outcome) for name, outcome in outcomes.items()}
+        interval = comparison.results["systems"][model]["interval"]
         result = CrossValidation(
-            _for_every_row(predictions, corpus),
-            {**conditions["whole speaker"], "conditions": conditions, "parts": summaries},
+            _for_every_row(pd.concat(tables), corpus),
+            {**outcome["scores"], "interval": interval, "parts": summaries},
         )
         if folder:
             write_table(result.predictions, folder / "predictions.csv")
             write_json(folder / "scores.json", result.scores)
+            comparison.save(folder)
     return result
+
+
+def held_out_splits(corpus: Corpus, parts: int) -> list[Corpus]:
+    """The corpus with each part of its speakers as test in turn, and valid speakers drawn from the rest."""
+    part_of, splits = speaker_parts(corpus, parts), []
+    for part in range(1, part_of.max() + 1):
+        split = np.select([part_of == 0, part_of == part], ["none", "test"], "train")
+        table, source = corpus.table.assign(split=split), f"{corpus.source} without part {part}"
+        splits.append(
+            replace(split_corpus(replace(corpus, table=table, source=source)), source=corpus.source)
+        )
+    return splits
 
 
 def speaker_parts(corpus: Corpus, parts: int) -> np.ndarray:
@@ -132,21 +127,22 @@ def speaker_parts(corpus: Corpus, parts: int) -> np.ndarray:
     return np.where(kept, turn[speaker] % parts + 1, 0)
 
 
-def _holding_out(corpus: Corpus, part_of: np.ndarray, part: int) -> Corpus:
-    split = np.select([part_of == 0, part_of == part], ["none", "test"], "train")
-    return replace(
-        corpus, table=corpus.table.assign(split=split), source=f"{corpus.source} without part {part}"
-    )
+def _answers(predictions: pd.DataFrame, recognizer: EmotionRecognizer) -> Answers:
+    chances = predictions[["p_" * (not recognizer.rated_) + name for name in recognizer.emotions_]].to_numpy()
+    return Answers(recognizer.decide(chances), chances)
 
 
-def _pooled(corpus: Corpus, outcomes: list[tuple[np.ndarray, np.ndarray]]) -> dict[str, Any]:
-    decisions, probabilities = map(np.concatenate, zip(*outcomes, strict=True))
-    return emotion_metrics(np.asarray(corpus.y), decisions, probabilities, corpus.emotions)
+def _true_labels(corpus: Corpus) -> pd.DataFrame:
+    y = np.asarray(corpus.y)
+    if y.ndim == 1:
+        return pd.DataFrame({"emotion": pd.Series(corpus.emotions).reindex(y).to_numpy()})
+    labels = pd.DataFrame(y, columns=corpus.emotions).add_prefix("true_")
+    return labels if corpus.rated else labels.astype("Int64")
 
 
 def _for_every_row(predictions: pd.DataFrame, corpus: Corpus) -> pd.DataFrame:
     table = predictions.astype({"part": "Int64"}).reindex(corpus.table.index)
     table[corpus.identifying] = corpus.table[corpus.identifying]
     notes = corpus.table["note"].where(table["part"].notna(), "left out")
-    table = table.drop(columns="note", errors="ignore")
+    table = pd.concat([table.drop(columns="note", errors="ignore"), _true_labels(corpus)], axis=1)
     return table.assign(note=notes) if (notes != "").any() else table

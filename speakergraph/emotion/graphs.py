@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, islice
@@ -30,12 +31,14 @@ class Utterances:
         ids: Their speakers' names, empty where unknown.
         voice: ``[N, d]`` voice embeddings, if the corpus has them.
         by_campplus: Whether CAM++ made those.
+        ratings: The names of the labels, if they are ratings.
     """
 
     nodes: UtteranceGraph
     ids: pd.Series
     voice: np.ndarray | None
     by_campplus: bool
+    ratings: Sequence[str] = ()
 
     @classmethod
     def of(cls, corpus: Corpus) -> "Utterances":
@@ -48,7 +51,8 @@ class Utterances:
         if corpus.y is not None and "corpus" in corpus.table:
             nodes.weight = torch.from_numpy(row_weights(corpus))
             nodes.rivals = torch.from_numpy(rival_emotions(corpus)) if corpus.y.ndim == 1 else None
-        return cls(nodes, corpus.table["speaker"], corpus.voice, has_campplus_voices(corpus))
+        ratings = corpus.emotions if corpus.rated else ()
+        return cls(nodes, corpus.table["speaker"], corpus.voice, has_campplus_voices(corpus), ratings)
 
     @cached_property
     def speaker(self) -> np.ndarray:
@@ -132,4 +136,6 @@ def split_corpus(corpus: Corpus) -> Corpus:
 
 def corpus_graph(corpus: Corpus, k: int = 48) -> UtteranceGraph:
     """Return the graph of the rows of ``corpus`` that have any input, with similar voices linked too."""
-    return Utterances.of(corpus).graph(Settings(k=k, between_speakers=True))
+    return Utterances.of(replace(corpus, y=None) if corpus.rated else corpus).graph(
+        Settings(k=k, between_speakers=True)
+    )

@@ -15,6 +15,7 @@ from speakergraph.audio.files import is_media
 from speakergraph.corpus import sources
 from speakergraph.corpus.columns import Columns
 from speakergraph.corpus.corpus import Corpus, is_corpus
+from speakergraph.corpus.ratings import Ratings, with_ratings
 from speakergraph.corpus.recordings import cut_long_recordings
 from speakergraph.errors import InputError
 from speakergraph.features.encoding import AudioEncoder, encode_clips
@@ -31,6 +32,7 @@ def load_corpus(
     audio_encoder: str | AudioEncoder | None = None,
     text_encoder: str | None = None,
     labels: StrPath | Sequence[str] | None = None,
+    ratings: str | Sequence[str] | Ratings | None = None,
     column: Columns | None = None,
     folds: StrPath | None = None,
     speakers: StrPath | None = None,
@@ -49,6 +51,7 @@ def load_corpus(
         audio_encoder: ``logmel``, a model's hub name or folder, or an encoder.
         text_encoder: A model's hub name or folder.
         labels: A manifest's label columns, or the label file for a CMU-MOSEI pickle.
+        ratings: Numeric columns to learn in place of emotions, as a list or joined by commas.
         column: The headers of a manifest's columns, as in ``{"path": "take", "ignore": ["end_of_day"]}``.
         folds: CMU-MOSEI's standard folds, if the input lacks them.
         speakers: Who speaks in CMU-MOSEI's videos.
@@ -60,7 +63,7 @@ def load_corpus(
         mark_faults: Give a row whose file cannot be read a note, rather than refuse the whole input.
         out: A new folder to store the corpus in. Without it the features last as long as the corpus does.
     """
-    paths = sources.named_paths(inputs)
+    paths, scales = sources.named_paths(inputs), None if ratings is None else Ratings.of(ratings)
     if ready := next((path for path in paths if is_corpus(path) or _is_mosei(path)), None):
         if len(paths) > 1:
             raise InputError(
@@ -76,6 +79,7 @@ def load_corpus(
             ready,
             out,
             labels=cast(StrPath | None, labels),
+            ratings=scales,
             folds=folds,
             speakers=speakers,
             front_end=None if front_end is None else dict(front_end),
@@ -89,12 +93,15 @@ def load_corpus(
         )
     if isinstance(inputs, Corpus):
         _check_prepared(inputs, front_end, {"audio": audio_encoder, "text": text_encoder}, labels or column)
+        inputs = with_ratings(inputs, scales) if scales else inputs
         if out is not None:
             inputs.save(out)
         return inputs
+    if labels and scales:
+        raise InputError("Give `labels` or `ratings`, not both. A run learns emotions or ratings.")
     cut = partial(cut_long_recordings, speech=front_end is None or "speech" in front_end)
     manifest = sources.read_source(
-        inputs, os.fspath(labels) if isinstance(labels, os.PathLike) else labels, column, cut
+        inputs, scales or (os.fspath(labels) if isinstance(labels, os.PathLike) else labels), column, cut
     )
     hears = any(manifest.clips) and (front_end is None or "audio" in front_end)
     hears = hears and (needs_voices is None or needs_voices(manifest.table["speaker"]))
@@ -114,7 +121,8 @@ def labelled_corpus(inputs: Source, **options: Any) -> Corpus:
     """Like :func:`load_corpus`, for work that needs labels."""
     if (corpus := load_corpus(inputs, **options)).y is None:
         raise InputError(
-            f"{corpus.source} has no labels. Add an emotion column, or name yours with `labels`."
+            f"{corpus.source} has no labels. Add an emotion column, name yours with `labels`, "
+            "or name columns of numbers on a scale with `ratings`."
         )
     return corpus
 

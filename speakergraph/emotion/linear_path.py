@@ -79,7 +79,8 @@ class LinearPath(torch.nn.Module):
         nodes = data.fingerprint.argsort()[:: -(-len(data.lengths) // MOST_FITTED_UTTERANCES)]
         x, y = mean_features(data, nodes, standardize), data.y[nodes]
         share = data.get("weight", torch.ones(len(data.lengths)))[nodes, None].to(x)
-        return x, functional.one_hot(y, len(self.bias)).to(x), data.speaker[nodes].to(x.device), share
+        y = functional.one_hot(y, len(self.bias)) if y.dim() == 1 else y
+        return x, y.to(x), data.speaker[nodes].to(x.device), share
 
 
 def _label_share_of_speakers(y: Tensor, speaker: Tensor) -> float:

@@ -15,6 +15,7 @@ from speakergraph.emotion.normalization import Standardize
 from speakergraph.emotion.settings import Settings
 from speakergraph.graph.data import UtteranceGraph
 from speakergraph.nn.chunking import Chunking
+from speakergraph.nn.rating_gate import RatingGate
 from speakergraph.nn.speaker_gate import SpeakerGate
 from speakergraph.nn.utterance_model import Reading, UtteranceModel
 from speakergraph.storage import cache_folder
@@ -48,7 +49,7 @@ class Network(torch.nn.Module):
         return cast(list[UtteranceModel], list(self.members))
 
     @property
-    def gate(self) -> SpeakerGate | None:
+    def gate(self) -> SpeakerGate | RatingGate | None:
         return self.models[0].gate
 
     def read(self, graphs: Iterable[UtteranceGraph], distributed: bool = False) -> Iterator[Reading]:

@@ -15,6 +15,7 @@ from speakergraph import storage
 from speakergraph.audio.augmentation import Augmentation
 from speakergraph.corpus.corpus import Corpus, is_corpus
 from speakergraph.corpus.identity import sketches
+from speakergraph.corpus.ratings import Ratings
 from speakergraph.corpus.sources import named_paths
 from speakergraph.devices import choose_device, is_first_process
 from speakergraph.emotion import work_folder
@@ -30,12 +31,20 @@ from speakergraph.emotion.inputs import Source, load_corpus, with_voices_by
 from speakergraph.emotion.neighbours import neighbour_table
 from speakergraph.emotion.network import Network
 from speakergraph.emotion.processes import launch
-from speakergraph.emotion.scoring import LEARNT_PARTS, parts_learnt, relabelled, scored_rows
+from speakergraph.emotion.rating_calibration import calibrate_ratings
+from speakergraph.emotion.rating_network import RatingNetwork
+from speakergraph.emotion.scoring import (
+    LEARNT_PARTS,
+    Answers,
+    parts_learnt,
+    relabelled,
+    score_conditions,
+    scored_rows,
+)
 from speakergraph.emotion.settings import Settings, choose_settings, not_applicable
 from speakergraph.emotion.training_set import learnt_parts, training_corpora, training_set
 from speakergraph.errors import InputError
 from speakergraph.features.encoding import NO_SPEECH, AudioEncoder
-from speakergraph.metrics.emotion import emotion_metrics
 from speakergraph.nn.pamfn import PAMFN
 from speakergraph.nn.utterance_model import Reading
 from speakergraph.storage import StrPath
@@ -52,7 +61,7 @@ DEFAULT_VOICES = {"name": "default"}
 
 
 class EmotionRecognizer:
-    """Recognises one-of-many or multi-label emotions with SaGMN or one of its baselines.
+    """Learns one-of-many emotions, multi-label emotions or ratings, with SaGMN or one of its baselines.
 
     Every method that takes ``inputs`` takes a :class:`Corpus` or anything that :func:`load_corpus` reads.
 
@@ -63,8 +72,9 @@ class EmotionRecognizer:
         **settings: Changes to the preset, such as ``seed``, ``epochs`` or ``k``; see :class:`Settings`.
 
     Attributes:
-        emotions_: The names of the labels.
-        history_: For each epoch, its train loss and its valid loss and UAR.
+        emotions_: The names of the emotions, or of the ratings.
+        rated_: Whether they are ratings.
+        history_: For each epoch, its train loss and its valid loss and UAR or correlation.
     """
 
     def __init__(
@@ -86,6 +96,10 @@ class EmotionRecognizer:
     @property
     def emotions_(self) -> list[str]:
         return self._record["emotions"]
+
+    @property
+    def rated_(self) -> bool:
+        return isinstance(self.network_, RatingNetwork)
 
     @property
     def history_(self) -> list[dict[str, float]]:
@@ -139,12 +153,11 @@ class EmotionRecognizer:
     def _train(self, corpus: Corpus, folder: Path | None, devices: int, nodes: int) -> None:
         from speakergraph.emotion.training import Training
 
-        assert corpus.y is not None
         train, valid = (_labelled_part(corpus, part) for part in LEARNT_PARTS)
         learnt_from = Utterances.of(train), Utterances.of(valid)
         with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(self.settings.seed)
-            network = Network(self.settings, corpus.widths, len(corpus.emotions), corpus.y.ndim == 2)
+            network = self._new_network(corpus.widths, len(corpus.emotions), corpus.multi_label, corpus.rated)
             train_graph, valid_graph = (part.graph(self.settings) for part in learnt_from)
             network.standardize.fit(train_graph)
             for member in network.models:
@@ -154,11 +167,15 @@ class EmotionRecognizer:
                 network, self.settings, train_graph, valid_graph, folder and folder / CHECKPOINT
             )
             history = training.run(self.device, devices, nodes)
-        calibrate(network, train_graph, learnt_from[1], self.settings)
+        if isinstance(network, RatingNetwork):
+            calibrate_ratings(network, train_graph, learnt_from[1], self.settings)
+        else:
+            calibrate(network, train_graph, learnt_from[1], self.settings)
         self._network, self.device = network, network.offset.device
         self._record = {
             "emotions": corpus.emotions,
             "multi_label": network.multi_label,
+            "rated": corpus.rated,
             "widths": list(corpus.widths.items()),
             "front_end": corpus.front_end,
             "history": history,
@@ -178,6 +195,11 @@ class EmotionRecognizer:
         )
         self._learnt = {part: rows[parts == part] for part in LEARNT_PARTS}
 
+    def _new_network(self, widths: dict[str, int], outputs: int, multi_label: bool, rated: bool) -> Network:
+        if rated:
+            return RatingNetwork(self.settings, widths, outputs)
+        return Network(self.settings, widths, outputs, multi_label)
+
     def distribute(self, devices: int, nodes: int = 1) -> None:
         """Share later predictions among processes, started as in :meth:`fit`. All get the result."""
         self.device, self._distributed = launch(self.device, devices, nodes), devices * nodes > 1
@@ -195,6 +217,8 @@ class EmotionRecognizer:
         widths, front_end = self.network_.standardize.widths, self._record["front_end"]
         is_prepared = isinstance(inputs, Corpus) or any(map(is_corpus, named_paths(inputs)))
         encoder = None if is_prepared else self._voice_encoder()
+        if self.rated_ and not options.get("ratings"):
+            options["ratings"] = Ratings(tuple(self.emotions_), required=False)
         corpus = load_corpus(
             inputs,
             front_end=front_end,
@@ -231,6 +255,8 @@ class EmotionRecognizer:
     def probabilities(self, inputs: Source, alone: bool = False) -> np.ndarray:
         """Return ``[N, C]`` calibrated probabilities, with NaN for a row that has no usable input.
 
+        For ratings, these are the estimates.
+
         Args:
             inputs: All that is being predicted; the graph is built over it.
             alone: Whether to keep every utterance from seeing any other.
@@ -241,7 +267,12 @@ class EmotionRecognizer:
         return _for_every_row(corpus, self.network_.probabilities(self._reading(corpus, alone)))
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
-        """Return class numbers ``[N]``, or for multi-label emotions 0 and 1 in ``[N, C]``; -1 for NaN."""
+        """Return class numbers ``[N]``, or for multi-label emotions 0 and 1 in ``[N, C]``; -1 for NaN.
+
+        Estimates of ratings are returned as they are.
+        """
+        if self.rated_:
+            return probabilities
         if self.network_.multi_label:
             return np.where(
                 np.isnan(probabilities), -1, probabilities >= self.network_.thresholds.cpu().numpy()
@@ -252,7 +283,8 @@ class EmotionRecognizer:
         """Return one row for each input row, in order.
 
         The columns are those that identify it, then ``prediction`` (multi-label: 0 or 1 under each emotion),
-        ``p_<emotion>``, and ``note`` if any row lacks something. A file that cannot be read costs only its
+        ``p_<emotion>``, and ``note`` if any row lacks something. Ratings have one column each, under their
+        names. A file that cannot be read costs only its
         own rows. Unless ``alone``, ``speaker`` also names those who were found by their voices.
         """
         corpus = self.corpus(inputs, alone, mark_faults=True)
@@ -261,11 +293,14 @@ class EmotionRecognizer:
             corpus = replace(corpus, table=corpus.table.assign(speaker=speakers), identifying=shown)
         probabilities = self.probabilities(corpus, alone)
         decided = self.decide(probabilities)
-        if self.network_.multi_label:
+        if self.rated_:
+            answers = pd.DataFrame(decided, columns=self.emotions_)
+        elif self.network_.multi_label:
             answers = pd.DataFrame(decided, columns=self.emotions_).astype("Int64").mask(decided < 0)
         else:
             answers = pd.DataFrame({"prediction": pd.Series(self.emotions_).reindex(decided).to_numpy()})
         chances = pd.DataFrame(probabilities, columns=self.emotions_).add_prefix("p_")
+        chances = chances[[]] if self.rated_ else chances
         notes = corpus.table[["note"] if (corpus.table["note"] != "").any() else []]
         return pd.concat([corpus.table[corpus.identifying], answers, chances, notes], axis=1)
 
@@ -286,22 +321,23 @@ class EmotionRecognizer:
         """Score one part of a labelled corpus, or ``"all"`` of it, less any rows that were trained on.
 
         Returns:
-            What :func:`speakergraph.metrics.emotion.emotion_metrics` gives with every row predicted at once,
-            and under ``conditions`` the same for each condition that applies.
+            What :func:`speakergraph.metrics.emotion.emotion_metrics` or
+            :func:`speakergraph.metrics.ratings.rating_metrics` gives with every row predicted at once, and
+            under ``conditions`` the same for each condition that applies.
         """
         corpus = self.corpus(inputs)
         learnt = parts_learnt(corpus, self._learnt, self._record)
         corpus = scored_rows(corpus, split, learnt, self._record["speakers"])
-        corpus = relabelled(corpus, self.emotions_, self.network_.multi_label)
-        assert corpus.y is not None
-        utterances = Utterances.of(corpus)
-        graphs, conditions = evaluation_graphs(utterances, self.settings), {}
+        corpus = relabelled(corpus, self.emotions_, self.network_.multi_label, self.rated_)
+        return score_conditions(corpus, self.answers(corpus))
+
+    def answers(self, corpus: Corpus) -> dict[str, Answers]:
+        """Return the decisions and probabilities in each condition, for a corpus with the run's labels."""
+        graphs, answers = evaluation_graphs(Utterances.of(corpus), self.settings), {}
         for name, reading in zip(graphs, self.network_.read(graphs.values()), strict=True):
             probabilities = _for_every_row(corpus, self.network_.probabilities(reading))
-            conditions[name] = emotion_metrics(
-                corpus.y, self.decide(probabilities), probabilities, self.emotions_
-            )
-        return {**conditions["whole speaker"], "conditions": conditions}
+            answers[name] = Answers(self.decide(probabilities), probabilities)
+        return answers
 
     def save(self, folder: StrPath) -> None:
         """Write all that is needed to predict to a new ``folder``."""
@@ -351,8 +387,11 @@ class EmotionRecognizer:
             raise storage.damaged(folder, f"{foreign[0]} belongs to another run")
         self.settings = Settings.stored(record["identity"]["settings"])
         with torch.random.fork_rng(devices=[]):
-            network = Network(
-                self.settings, dict(record["widths"]), len(record["emotions"]), record["multi_label"]
+            network = self._new_network(
+                dict(record["widths"]),
+                len(record["emotions"]),
+                record["multi_label"],
+                record.get("rated", False),
             )
         try:
             network.load_state_dict({name: torch.tensor(value) for name, value in files[WEIGHTS].items()})

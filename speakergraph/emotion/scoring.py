@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,8 @@ from speakergraph.corpus.identity import found_among, is_recorded, sketches
 from speakergraph.corpus.splits import PARTS, fewest_rows
 from speakergraph.emotion.graphs import split_corpus
 from speakergraph.errors import InputError, some
+from speakergraph.metrics.emotion import emotion_metrics
+from speakergraph.metrics.ratings import rating_metrics
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +25,26 @@ LEARNT_PARTS = ("train", "valid")
 
 class TooFewRowsError(InputError):
     """A part is too small to be scored."""
+
+
+class Answers(NamedTuple):
+    """A system's ``decisions``, shaped like the labels, and its ``probabilities`` if it has any."""
+
+    decisions: np.ndarray
+    probabilities: np.ndarray | None = None
+
+
+def score(corpus: Corpus, answers: Answers) -> dict[str, Any]:
+    """What ``emotion_metrics`` or ``rating_metrics`` gives for the ``answers`` to the rows of ``corpus``."""
+    if corpus.rated:
+        return rating_metrics(np.asarray(corpus.y), answers.decisions, corpus.emotions)
+    return emotion_metrics(np.asarray(corpus.y), *answers, corpus.emotions)
+
+
+def score_conditions(corpus: Corpus, answers: Mapping[str, Answers]) -> dict[str, Any]:
+    """The scores of whole speakers, with those of every condition under ``conditions``."""
+    conditions = {name: score(corpus, each) for name, each in answers.items()}
+    return {**conditions["whole speaker"], "conditions": conditions}
 
 
 def parts_learnt(corpus: Corpus, learnt: Mapping[str, np.ndarray], record: Mapping[str, Any]) -> np.ndarray:
@@ -49,9 +71,16 @@ def parts_learnt(corpus: Corpus, learnt: Mapping[str, np.ndarray], record: Mappi
             "",
         )
     rows = sketches(corpus)
-    parts = np.select([found_among(rows, learnt[part]) for part in LEARNT_PARTS], LEARNT_PARTS, "")
-    if (parts != "").mean() < 0.5:  # a stranger may say the same words
-        parts[~is_recorded(corpus) & ~is_namesake & (corpus.table["speaker"] != "").to_numpy()] = ""
+    found = pd.DataFrame({part: found_among(rows, learnt[part]) for part in LEARNT_PARTS})
+    is_found = found.any(axis=1)
+    parts = np.select([found[part] for part in LEARNT_PARTS], LEARNT_PARTS, "")
+    # Anyone may say "thank you", so a bare transcript counts only if the rest of its speaker's agree.
+    speakers = corpus.table["speaker"]
+    is_words = ~is_recorded(corpus) & (speakers != "").to_numpy()
+    own = found.assign(either=is_found, rows=1).groupby(speakers).transform("sum")
+    parts[is_words & found["valid"] & (own["valid"] >= own["train"])] = "valid"
+    if not is_found[is_words & ~is_namesake].mean() >= 0.5:  # else the speakers were renamed
+        parts[is_words & ~is_namesake & ((own["either"] < 3) | (2 * own["either"] <= own["rows"]))] = ""
     return parts
 
 
@@ -97,19 +126,20 @@ def _rows_digest(corpus: Corpus) -> str:
     ).hexdigest()
 
 
-def relabelled(corpus: Corpus, emotions: Sequence[str], multi_label: bool) -> Corpus:
+def relabelled(corpus: Corpus, emotions: Sequence[str], multi_label: bool, rated: bool = False) -> Corpus:
     """Match labels to the run's ``emotions`` by name. What the run does not know becomes unlabelled."""
-    if corpus.y is None or (corpus.y.ndim == 2) != multi_label:
+    if corpus.y is None or (corpus.multi_label, corpus.rated) != (multi_label, rated):
         wanted = "a numeric column for each emotion" if multi_label else "an emotion column"
+        wanted = f"the ratings {some(emotions)}" if rated else wanted
         raise InputError(f"To be scored against this run, {corpus.source} needs {wanted}.")
-    spelling = {USUAL_EMOTIONS.get(name, name): name for name in emotions}
+    spelling = {USUAL_EMOTIONS.get(name, name.casefold()): name for name in emotions}
     names = [
-        name if name in emotions else spelling.get(USUAL_EMOTIONS.get(name, name), name)
+        name if name in emotions else spelling.get(USUAL_EMOTIONS.get(name, name.casefold()), name)
         for name in corpus.emotions
     ]
     if unknown := [name for name in names if name not in emotions]:
         logger.warning("The run does not know %s, which is not scored.", some(unknown))
-    if multi_label:
+    if corpus.y.ndim == 2:
         columns = dict(zip(names, corpus.y.T, strict=True))
         y = np.stack(
             [columns.get(name, np.full(len(corpus), np.nan, np.float32)) for name in emotions], axis=1

@@ -14,6 +14,7 @@ from speakergraph.emotion.losses import BalancedLoss
 from speakergraph.emotion.mixup import mix_up
 from speakergraph.emotion.network import Network
 from speakergraph.emotion.processes import launch
+from speakergraph.emotion.rating_network import RatingLoss, RatingNetwork, correlations
 from speakergraph.emotion.settings import Settings
 from speakergraph.errors import InputError
 from speakergraph.graph.data import UtteranceGraph
@@ -24,7 +25,6 @@ from speakergraph.storage import load_tensors, save_tensors
 
 logger = logging.getLogger(__name__)
 
-HISTORY_COLUMNS = ("epoch", "train_loss", "valid_loss", "valid_uar")
 DEFAULT_UPDATES, FEWEST_EPOCHS, MOST_EPOCHS = 800, 4, 40
 PRETRAINED_WIDTH = 384
 WARM_UP_SHARE = 0.1
@@ -48,7 +48,12 @@ class Training(torch.nn.Module):
         self.network, self.settings, self.checkpoint = network, settings, checkpoint
         self.train_graph, self.valid_graph = train, valid
         binary = network.multi_label or settings.model_per_emotion
-        self.loss = BalancedLoss(train.y, len(network.offset), binary, train.get("weight"))
+        self.measure = "correlation" if isinstance(network, RatingNetwork) else "UAR"
+        self.loss = (
+            RatingLoss(train.y, train.get("weight"))
+            if isinstance(network, RatingNetwork)
+            else BalancedLoss(train.y, len(network.offset), binary, train.get("weight"))
+        )
         self.loader = GraphLoader(train, settings.batch_size, shuffle=True)
         self.epochs = settings.epochs or _default_epochs(len(self.loader), len(network.standardize.mean))
         self.history: list[list[float]] = []
@@ -72,9 +77,8 @@ class Training(torch.nn.Module):
             self.validate(self.train_epoch(loss_of))
         for member, state in zip(self.network.members, self.best, strict=True):
             member.load_state_dict(state)
-        return [
-            {**dict(zip(HISTORY_COLUMNS, row, strict=True)), "epoch": int(row[0])} for row in self.history
-        ]
+        columns = ("epoch", "train_loss", "valid_loss", f"valid_{self.measure.lower()}")
+        return [{**dict(zip(columns, row, strict=True)), "epoch": int(row[0])} for row in self.history]
 
     def _optimizer(self) -> torch.optim.Optimizer:
         weights = list(self.network.parameters())
@@ -137,7 +141,7 @@ class Training(torch.nn.Module):
         valid_loss = self.loss(
             reading.logits, self.loss.targets(self.valid_graph.y.to(reading.logits.device))
         )
-        scores = self._valid_uars(reading.logits.cpu())
+        scores = self._valid_scores(reading.logits.cpu())
         self.history.append(
             [len(self.history) + 1, train_loss, float(valid_loss.mean()), float(np.mean(scores))]
         )
@@ -146,13 +150,15 @@ class Training(torch.nn.Module):
             if self._epochs_since_best()[at] == 0:
                 self.best[at] = _snapshot(member)
         if self.rank == 0:
-            figures = (len(self.history), self.epochs, train_loss, 100 * np.mean(scores))
-            logger.info("Epoch %d of %d: train loss %.3f, valid UAR %.1f", *figures)
+            figures = (len(self.history), self.epochs, train_loss, self.measure, 100 * np.mean(scores))
+            logger.info("Epoch %d of %d: train loss %.3f, valid %s %.1f%%", *figures)
             self._save()
 
-    def _valid_uars(self, logits: Tensor) -> list[float]:
-        """Each model's UAR."""
+    def _valid_scores(self, logits: Tensor) -> list[float]:
+        """Each model's UAR, or its correlation with the ratings, whose scale is fitted afterwards."""
         y = self.valid_graph.y
+        if isinstance(self.loss, RatingLoss):
+            return [float(part.mean()) for part in correlations(logits, y).chunk(len(self.best))]
         if not self.loss.binary:
             return [uar(y, logits.argmax(1))]
         parts = zip(

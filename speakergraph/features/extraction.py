@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from speakergraph.corpus.corpus import Corpus, CorpusWriter
+from speakergraph.corpus.labels import shown_labels
 from speakergraph.corpus.manifest import Manifest
 from speakergraph.errors import InputError, refuse, some
 from speakergraph.features.encoding import NO_SPEECH, UNREADABLE, AudioEncoder, Encoded, Encoding
@@ -99,8 +100,7 @@ def extract(
         corpus = writer.finish(
             manifest.table.assign(note=notes),
             identifying=manifest.identifying,
-            emotions=manifest.emotions,
-            y=manifest.y,
+            **manifest.labels,
             voice=voice_matrix(voices, len(manifest)),
             front_end=made
             | ({"voice": voice_encoder.settings} if voice_encoder and voices else {})
@@ -115,7 +115,7 @@ def _are_meant(lacks: np.ndarray, manifest: Manifest, heard: list[int]) -> bool:
     if manifest.y is None:
         return bool(lacks.all())
     y = manifest.y[heard]
-    classes = y.T > 0 if y.ndim == 2 else y == np.arange(len(manifest.emotions))[:, None]
+    classes = shown_labels(y, len(manifest.emotions), manifest.rated).T
     groups = [
         (classes.any(axis=0), _OTHER_SOUNDS_SHARE),
         *((rows, _OTHER_SOUNDS_SHARE_OF_CLASS) for rows in classes),

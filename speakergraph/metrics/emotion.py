@@ -6,20 +6,14 @@ absent, and then averaged, as in the SaGMN and CMU-MOSEI papers.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from speakergraph.metrics.intervals import Totals, over_all
+
 CALIBRATION_BINS = 15
-
-
-class Interval(NamedTuple):
-    """An estimate and its 95% interval."""
-
-    estimate: float
-    low: float
-    high: float
 
 
 def uar(y: ArrayLike, predicted: ArrayLike) -> float:
@@ -29,8 +23,12 @@ def uar(y: ArrayLike, predicted: ArrayLike) -> float:
         >>> uar([0, 0, 0, 1], [0, 0, 0, 0])
         0.5
     """
-    hits, support = _outcomes(np.asarray(y), np.asarray(predicted))
-    return float(_mean_recall(hits.sum(axis=0), support.sum(axis=0)))
+    return float(uars(y, predicted, over_all))
+
+
+def uars(y: ArrayLike, predicted: ArrayLike, totals: Totals) -> np.ndarray:
+    """Return the UAR of each set of rows that ``totals`` sums over."""
+    return _mean_recall(*map(totals, _outcomes(np.asarray(y), np.asarray(predicted))))
 
 
 def expected_calibration_error(y: ArrayLike, probabilities: ArrayLike) -> float:
@@ -119,46 +117,6 @@ def best_thresholds(y: ArrayLike, probabilities: ArrayLike) -> np.ndarray:
             gain = np.searchsorted(absent, cuts) / len(absent) - np.searchsorted(present, cuts) / len(present)
             thresholds[emotion] = cuts[gain.argmax()]
     return thresholds
-
-
-def uar_gain_interval(
-    y: ArrayLike,
-    ours: Sequence[ArrayLike],
-    theirs: Sequence[ArrayLike],
-    speakers: ArrayLike,
-    rounds: int = 2000,
-    seed: int = 0,
-) -> Interval:
-    """Return our mean UAR less theirs, with a paired percentile bootstrap interval over speakers.
-
-    Speakers are drawn whole, because one speaker's errors are not independent. The interval says how the gain
-    would vary with other test speakers; the runs are averaged, not drawn.
-
-    Args:
-        y: Labels, ``[N]`` or ``[N, C]``.
-        ours: One array of decisions, shaped like ``y``, for each run of the first system.
-        theirs: The same for the second system.
-        speakers: ``N`` ids.
-        rounds: The number of draws.
-        seed: Fixes the draws.
-    """
-    y = np.asarray(y)
-    names, speaker_of = np.unique(np.asarray(speakers), return_inverse=True)
-    draws = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), rounds)
-    times_drawn = np.vstack([np.ones(len(names)), draws])
-
-    def drawn_totals(rows: np.ndarray) -> np.ndarray:
-        by_speaker = np.zeros((len(names), *rows.shape[1:]))
-        np.add.at(by_speaker, speaker_of, rows)
-        return np.tensordot(times_drawn, by_speaker, axes=1)
-
-    def mean_uar(runs: Sequence[ArrayLike]) -> np.ndarray:
-        outcomes = (_outcomes(y, np.asarray(run)) for run in runs)
-        return np.mean([_mean_recall(*map(drawn_totals, outcome)) for outcome in outcomes], axis=0)
-
-    gains = mean_uar(ours) - mean_uar(theirs)
-    low, high = np.nanquantile(gains[1:], [0.025, 0.975])
-    return Interval(float(gains[0]), float(low), float(high))
 
 
 def _check_shapes(y: np.ndarray, predicted: np.ndarray) -> None:

@@ -95,7 +95,9 @@ class SaGMN(UtteranceModel):
         return self.classify(context, self.cell.memory(messages, packing))
 
     def _reading(self, logits: Tensor, memory: Tensor, alone: Tensor | None, graph: GraphTensors) -> Reading:
-        neighbourhood = None if alone is None else SpeakerGate.neighbourhood(alone, self.cell.link(graph))
+        neighbourhood = None
+        if self.gate is not None and alone is not None:
+            neighbourhood = self.gate.neighbourhood(alone, self.cell.link(graph))
         return Reading(logits, memory, alone, neighbourhood)
 
     def _encode_in_chunks(self, data: UtteranceGraph, chunking: Chunking) -> tuple[Tensor, Tensor, Tensor]:

@@ -13,6 +13,7 @@ from speakergraph.nn.chunking import Chunking
 from speakergraph.nn.dense import perceptron, reset_children
 from speakergraph.nn.lstm import PackedLSTM, TemporalAttention
 from speakergraph.nn.packing import Packing, Steps
+from speakergraph.nn.rating_gate import RatingGate
 from speakergraph.nn.speaker_gate import SpeakerGate
 
 Widths = Mapping[str, int] | int
@@ -66,7 +67,7 @@ class UtteranceModel(torch.nn.Module):
 
     # Whether the LSTMs are read by attention over time, or at their last step.
     attentive = True
-    gate: SpeakerGate | None
+    gate: SpeakerGate | RatingGate | None
 
     def __init__(
         self,

@@ -40,7 +40,8 @@ def write_graphml(data: UtteranceGraph, corpus: Corpus, path: StrPath) -> None:
 
 
 def _pieces(data: UtteranceGraph, corpus: Corpus) -> Iterator[str]:
-    emotions = [", ".join(corpus.emotions[at] for at in np.flatnonzero(row)) for row in class_table(corpus)]
+    shown = class_table(corpus) & (not corpus.rated)
+    emotions = [", ".join(corpus.emotions[at] for at in np.flatnonzero(row)) for row in shown]
     table = corpus.table[["id", "speaker", "split", "note"]].assign(emotion=emotions)
     table = table.map(lambda text: _NOT_IN_XML.sub(lambda found: ascii(found[0])[1:-1], text))
     ids = table.pop("id")

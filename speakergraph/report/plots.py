@@ -19,6 +19,7 @@ _STYLE: Any = {
     "text.usetex": False,
     "svg.fonttype": "none",  # The browser draws the text, in any script.
     "svg.hashsalt": "speakergraph",
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "font.size": 9,
     "axes.titlesize": 10,
     "axes.titleweight": "bold",

@@ -12,6 +12,7 @@ from rich.text import Text
 from speakergraph.report.text import printable
 
 METRIC_NAMES = {"uar": "UAR", "accuracy": "accuracy", "weighted_f1": "weighted F1", "f1": "F1"}
+RATING_METRIC_NAMES = {"concordance": "concordance", "correlation": "correlation", "mae": "MAE"}
 
 
 def cell_text(value: Any) -> str:
@@ -34,13 +35,16 @@ def print_table(title: str, frame: pd.DataFrame) -> None:
 
 
 def print_metrics(result: Mapping[str, Any]) -> None:
-    """Print what ``emotion_metrics`` returned, with any ``conditions`` that it carries."""
+    """Print what ``emotion_metrics`` or ``rating_metrics`` returned, with any ``conditions``."""
+    left_out = f"; {result['left_out']:,} more have no label or no input" if result["left_out"] else ""
+    if "per_rating" in result:
+        _print_ratings(result, f"on {result['count']:,} utterances{left_out}")
+        return
     systems = {**(result.get("conditions") or {"model": result}), "always the majority": result["majority"]}
     totals = [
         {"": name, **_percentages(scores, METRIC_NAMES), "ECE": _calibration(scores.get("ece"))}
         for name, scores in systems.items()
     ]
-    left_out = f"; {result['left_out']:,} more have no label or no input" if result["left_out"] else ""
     print_table(f"Scores in % on {result['count']:,} utterances{left_out}", pd.DataFrame(totals))
 
     names = {**METRIC_NAMES, "recall": "recall"}
@@ -56,6 +60,31 @@ def print_metrics(result: Mapping[str, Any]) -> None:
         print_table(
             "Confusion: true in rows, predicted in columns", pd.DataFrame(rows, columns=["", *classes])
         )
+
+
+def _print_ratings(result: Mapping[str, Any], scope: str) -> None:
+    systems = {**(result.get("conditions") or {"model": result}), "always the mean": result["always_mean"]}
+    for rating, own in result["per_rating"].items():
+        if not own["support"]:
+            continue
+        # Speakers who keep to one level of another rating say little about this one.
+        rows = {
+            name.removesuffix(f" of {rating}"): scores["per_rating"][rating]
+            for name, scores in systems.items()
+            if not name.startswith("one level") or name == f"one level of {rating}"
+        }
+        table = [
+            {"": name} | {heading: f"{scores[key]:.3f}" for key, heading in RATING_METRIC_NAMES.items()}
+            for name, scores in rows.items()
+        ]
+        missing = result["count"] - own["support"]
+        print_table(
+            f"{rating} {scope}" + f"; {missing:,} lack this rating" * bool(missing), pd.DataFrame(table)
+        )
+        if "mmsa" in own:
+            shown = [name for name in rows if name in ("model", "whole speaker", "alone", "always the mean")]
+            measures = pd.DataFrame({name: rows[name]["mmsa"] for name in shown}).map("{:.4f}".format)
+            print_table("As MMSA prints them", measures.reset_index(names=""))
 
 
 def _percentages(scores: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, float | None]:

@@ -19,6 +19,7 @@ from speakergraph.cli.app import main
 from speakergraph.corpus.generated import generate_corpus, generate_recordings
 from speakergraph.emotion.comparators import COMPARATORS, comparator_decisions, lacks_frames
 from speakergraph.emotion.comparison import SYSTEMS, compare
+from speakergraph.emotion.cross_validation import cross_validate
 from speakergraph.emotion.inputs import load_corpus
 from speakergraph.emotion.recognizer import EmotionRecognizer
 from speakergraph.errors import InputError
@@ -28,7 +29,8 @@ from speakergraph.report.comparison import write_report
 
 HOSTILE = "<i>$x_{$"
 QUICK = {"epochs": 1, "hidden_channels": {"text": 8, "audio": 8}}
-PAIR = {"models": ["sagmn", "amfn"], "seeds": 2, **QUICK}
+QUICK_AUDIO = {"epochs": 1, "hidden_channels": 8}
+PAIR = {"models": ["sagmn", "amfn"], "seeds": 2, "parts": 1, **QUICK}
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +70,7 @@ def test_results_are_the_stored_runs_own_scores(corpus, finished):
 def test_more_models_are_added_without_training_the_others_again(corpus, finished, tmp_path):
     folder = shutil.copytree(finished[0], tmp_path / "copy")
     shutil.rmtree(folder / "runs")
-    results, _ = compare(corpus, folder, seeds=1, **QUICK)
+    results, _ = compare(corpus, folder, seeds=1, parts=1, **QUICK)
     assert list(results["systems"]) == list(SYSTEMS)
     assert {system["runs"][0]["scores"]["count"] for system in results["systems"].values()} == {23}
     assert sorted(run.name[:-6] for run in (folder / "runs").iterdir()) == [
@@ -126,32 +128,64 @@ def test_the_report_has_every_part_and_keeps_names_as_text(finished, tmp_path):
     assert "<i>" not in html
     assert "ot applicable" not in html
     pictures = [ElementTree.fromstring(base64.b64decode(svg)) for svg in re.findall(r'base64,([^"]*)', html)]
-    assert len(pictures) == 4
-    assert any(text.startswith(HOSTILE) for text in pictures[2].itertext())
-    assert {"AMFN", "SaGMN", "voice similarity"} <= set(pictures[1].itertext())
+    assert HOSTILE in pictures[1].itertext()
+    assert {"AMFN", "SaGMN", "voice similarity"} <= set(pictures[2].itertext())
+    # One epoch has no curve, and two speakers no graph of voices.
+    assert len(pictures) == 3
+    assert {path.name for path in (tmp_path / "report-figures").iterdir()} == {
+        f"{name}.{suffix}" for name in ("models", "confusion", "memory") for suffix in ("pdf", "png")
+    }
+    table = pd.read_csv(tmp_path / "report-tables" / "models.csv", index_col="model")
+    assert list(table.loc["SaGMN", ["UAR", "UAR deviation"]]) == pytest.approx([mean, deviation])
+    assert len(list(tmp_path.glob("report-tables/*.tex"))) == html.count("<table>")
 
 
 def test_transcripts_alone_mark_what_does_not_apply(tmp_path, capsys):
     corpus = generate_corpus(10, 8, {"text": 3}, (2, 3), multi_label=True)
     replace(corpus, voice=None).save(tmp_path / "corpus")
-    options = ["--seeds", "1", "--epochs", "1", "--models", "SaGMN, p-amfn,graph-mfn,gmm"]
+    options = ["--seeds", "1", "--parts", "1", "--epochs", "1", "--models", "SaGMN, p-amfn,graph-mfn,gmm"]
     with pytest.raises(SystemExit, match="0"):
         main(["compare", str(tmp_path / "corpus"), "--out", str(tmp_path / "out"), *options])
     shown, html = capsys.readouterr().out, (tmp_path / "out" / "report.html").read_text()
     for name in ("GMM", "Graph-MFN", "P-AMFN"):
         assert f"{name} is not applicable" in shown
         assert f"{name} is not applicable" in html
-    for text in (
-        "“no ids” is not applicable",
-        "between speakers are not applicable",
-        "Not applicable: this plot",
-    ):
-        assert text in html
+    assert "<img" not in html
+
+
+def test_a_small_study_is_cross_validated_as_crossval_does_it(tmp_path, caplog):
+    corpus = generate_corpus(4, 16, {"audio": 4}, (2, 3))
+    results = compare(corpus, tmp_path / "table", models=["amfn", "gmm"], **QUICK_AUDIO).results
+    assert "1 test speaker is too few" in caplog.text
+    assert (results["cross_validation_parts"], results["seeds"], results["parts"]["test"]["speakers"]) == (
+        4,
+        1,
+        4,
+    )
+    scores = cross_validate(corpus, model="amfn", **QUICK_AUDIO).scores
+    assert results["systems"]["amfn"]["interval"] == scores["interval"]
+    assert results["systems"]["gmm"]["runs"][0]["scores"]["count"] == 64
+    assert sorted(speaker["part"] for speaker in results["speakers"]) == [1, 2, 3, 4]
+
+
+def test_one_test_speaker_headlines_no_gain(tmp_path):
+    corpus = generate_corpus(4, 16, {"audio": 4}, (2, 3))
+    comparison = compare(corpus, tmp_path, models=["amfn", "sagmn"], seeds=1, parts=1, **QUICK_AUDIO)
+    write_report(comparison, tmp_path / "report.html")
+    html = (tmp_path / "report.html").read_text()
+    assert "Gain from the graph" not in html
+    assert "gives no interval" in html
+
+
+def test_five_test_speakers_keep_their_split(tmp_path):
+    corpus = generate_corpus(25, 4, {"audio": 4}, (2, 3))
+    results = compare(corpus, tmp_path, models=["lf-lstm"], seeds=1, **QUICK_AUDIO).results
+    assert (results["cross_validation_parts"], results["parts"]["test"]["speakers"]) == (None, 5)
 
 
 def test_a_killed_comparison_resumes_to_the_same_results(tmp_path):
     corpus = generate_corpus(10, 8, {"audio": 3}, (2, 3), out=tmp_path / "corpus")
-    request = {"models": ["lf-lstm"], "seeds": 3, "epochs": 4}
+    request = {"models": ["lf-lstm"], "seeds": 3, "parts": 1, "epochs": 4}
     code = f"import sys, speakergraph.emotion.comparison as c; c.compare(*sys.argv[1:], **{request})"
     with subprocess.Popen([sys.executable, "-c", code, tmp_path / "corpus", tmp_path / "killed"]) as process:
         while process.poll() is None and not list(tmp_path.glob("killed/runs/*-seed1/checkpoint*")):

@@ -42,7 +42,9 @@ def test_each_speaker_is_predicted_by_a_run_that_never_met_them(corpus, tmp_path
     scored = predictions.drop([3, 4])
     truth = np.array(corpus.emotions)[corpus.y[scored.index]]
     assert scores["uar"] == pytest.approx(balanced_accuracy_score(truth, scored["prediction"]))
-    assert (scores["count"], list(scores["conditions"])) == (78, ["whole speaker", "alone"])
+    assert (list(scored["emotion"]), pd.isna(predictions["emotion"][4])) == (list(truth), True)
+    assert (scores["count"], len(scores["conditions"])) == (78, 5)
+    assert scores["interval"]["low"] < scores["uar"] == pytest.approx(scores["interval"]["estimate"])
     assert json.loads((tmp_path / "scores.json").read_text()) == scores
     assert len(pd.read_csv(tmp_path / "predictions.csv")) == 80
     with pytest.raises(InputError, match="differs in parts"):
@@ -96,4 +98,6 @@ def test_the_command_on_multi_label_emotions(tmp_path, capsys):
     assert [part["count"] for part in scores["parts"]] == [36, 36]
     assert f"{100 * scores['uar']:.1f}" in shown
     assert "always the majority" in shown
+    assert "95% interval" in shown
+    assert "cross-validated by speaker in 2 parts" in (tmp_path / "cv" / "report.html").read_text()
     assert "Epoch" not in again.err

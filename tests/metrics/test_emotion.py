@@ -13,7 +13,6 @@ from speakergraph.metrics.emotion import (
     emotion_metrics,
     expected_calibration_error,
     uar,
-    uar_gain_interval,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
@@ -114,21 +113,6 @@ def test_thresholds_reach_the_best_point_of_the_roc_curve():
         reached = sk.balanced_accuracy_score(y[:, c], probabilities[:, c] >= thresholds[c])
         assert reached == pytest.approx((1 + true - false).max() / 2)
     assert thresholds[2] == 0.5
-
-
-def test_bootstrap_equals_drawing_whole_speakers_one_round_at_a_time():
-    rng = np.random.default_rng(1)
-    y, first, second, third = rng.integers(3, size=(4, 90))
-    speakers = rng.integers(9, size=90)
-
-    def gain(rows):
-        first_uar, second_uar, third_uar = (uar(y[rows], run[rows]) for run in (first, second, third))
-        return (first_uar + second_uar) / 2 - third_uar
-
-    draws = np.random.default_rng(0).multinomial(9, np.full(9, 1 / 9), 100)
-    gains = [gain(np.repeat(np.arange(90), times[speakers])) for times in draws]
-    interval = uar_gain_interval(y, [first, second], [third], speakers, rounds=100)
-    assert interval == pytest.approx((gain(np.arange(90)), *np.quantile(gains, [0.025, 0.975])))
 
 
 def test_an_emotion_that_no_row_shows_has_no_score():

@@ -14,7 +14,6 @@ from speakergraph.corpus.mosei.sequences import Sequence, open_sequences
 from speakergraph.corpus.tables import is_table, open_table
 from speakergraph.errors import InputError, some
 
-SENTIMENT_ONLY = "holds sentiment but no emotions. Add `labels` CMU_MOSEI_Labels.csd to join them by id."
 PUBLISHED_RATES = np.array([12465, 5998, 4997, 2320, 4097, 1913]) / 23259
 """The share of all label rows in which each of ``EMOTIONS`` is present."""
 
@@ -33,8 +32,8 @@ def read_labels(path: Path) -> pd.DataFrame:
     """Read a label file: the SDK's, MultiBench's ``mosei.hdf5``, or a table.
 
     Returns:
-        A row per sentence with ``id`` (``video[k]``), ``video_id``, ``start``, ``end``, the six emotion
-        scores and, where the file has it, ``sentiment``. A video's rows are together and in the SDK's order.
+        A row per sentence with ``id`` (``video[k]``), ``video_id``, ``start``, ``end``, and whichever of
+        ``sentiment`` and the six emotion scores the file has. A video's rows are in the SDK's order.
     """
     if not path.is_file():
         raise InputError(
@@ -63,8 +62,6 @@ def sequence_labels(sequence: Sequence) -> pd.DataFrame:
     table = pd.DataFrame(places, columns=["video_id", "sdk_index"])
     table[["start", "end"]] = np.concatenate(times)
     table = table.join(named_scores(np.concatenate(scores), sequence.column_names(), sequence.path))
-    if EMOTIONS[0] not in table:
-        raise InputError(f"{sequence.path} {SENTIMENT_ONLY}")
     return _in_sdk_order(table, sequence.path)
 
 
@@ -153,7 +150,7 @@ def _table_labels(path: Path) -> pd.DataFrame:
     opened = open_table(path)
     given = opened.cells
     given = given.rename(columns={old: new for old, new in _OTHER_NAMES.items() if new not in given})
-    needed = ["video_id", "start", "end", "sentiment", *EMOTIONS]
+    needed = ["video_id", "start", "end", "sentiment", *EMOTIONS * any(name in given for name in EMOTIONS)]
     if missing := [name for name in needed if name not in given]:
         raise InputError(f"{path} has no column {some(missing, 10)}. A label table needs {some(needed, 10)}.")
     if given.empty:

@@ -9,13 +9,7 @@ import numpy as np
 import pandas as pd
 
 from speakergraph.corpus.mosei.alignment import usable_frames
-from speakergraph.corpus.mosei.labels import (
-    SENTIMENT_ONLY,
-    match_labels,
-    named_scores,
-    read_labels,
-    split_key,
-)
+from speakergraph.corpus.mosei.labels import match_labels, named_scores, read_labels, split_key
 from speakergraph.corpus.mosei.sentences import EMOTIONS, Sentence, Source, Tally, feature_width
 from speakergraph.corpus.mosei.unpickling import load_pickle
 from speakergraph.corpus.mosei.voices import voice_terms
@@ -39,7 +33,7 @@ def open_pickle(path: Path, labels: Path | None, wanted: Collection[str] | None,
     Args:
         path: The file.
         labels: A label file from which to join the emotions.
-        wanted: The feature sets that a trained run reads. With None, all; and emotions are then required.
+        wanted: The feature sets that a trained run reads. With None, all.
         tally: Counts what is dropped and filled.
     """
     label_table = read_labels(labels) if labels else None
@@ -61,8 +55,6 @@ def open_pickle(path: Path, labels: Path | None, wanted: Collection[str] | None,
     table = table.join(named_scores(own, [], path))
     if label_table is not None:
         table = _with_emotions(table, label_table, tally, f"{path} and {labels}")
-    elif EMOTIONS[0] not in table and wanted is None:
-        raise InputError(f"{path} {SENTIMENT_ONLY}")
 
     names = {key: _NAMES.get((key, width), f"{width}-wide {key}") for key, width in parts[0].widths.items()}
     feature_sets = {key: name for key, name in names.items() if wanted is None or name in wanted}
@@ -188,5 +180,7 @@ def _with_emotions(table: pd.DataFrame, labels: pd.DataFrame, tally: Tally, sour
         )
     for name in table["id"][rows < 0]:
         tally.add("Sentences with no certain match in the label file, left unlabelled", name)
-    matched = labels.reindex(rows).reset_index(drop=True)[["id", "start", "end", *EMOTIONS]]
+    matched = (
+        labels.reindex(rows).reset_index(drop=True).filter(["id", "start", "end", "sentiment", *EMOTIONS])
+    )
     return matched.combine_first(table.drop(columns=list(EMOTIONS), errors="ignore"))

@@ -13,6 +13,7 @@ import pandas as pd
 from speakergraph.corpus.corpus import Corpus, CorpusWriter
 from speakergraph.corpus.mosei import voices
 from speakergraph.corpus.mosei.sentences import EMOTIONS, FEATURE_SETS, Sentence, Source, Tally
+from speakergraph.corpus.ratings import Ratings, rating_labels
 from speakergraph.corpus.splits import PARTS
 from speakergraph.errors import InputError, some
 from speakergraph.progress import tracked
@@ -45,6 +46,7 @@ def read_mosei(
     out: StrPath | None = None,
     *,
     labels: StrPath | None = None,
+    ratings: Ratings | None = None,
     folds: StrPath | Sequence[StrPath] | None = None,
     speakers: StrPath | None = None,
     front_end: dict[str, Any] | None = None,
@@ -61,7 +63,8 @@ def read_mosei(
         path: A folder of the SDK's .csd files, raw or aligned; MultiBench's ``mosei.hdf5`` or
             ``mosei_raw.pkl``; or a pickle of MulT or MMSA.
         out: A new folder for the corpus. With None it is not kept.
-        labels: The label file, for a form that holds sentiment only.
+        labels: The label file, to join the emotions to a form that holds sentiment only.
+        ratings: Any of ``sentiment`` and the emotions' scores, to learn in place of the emotions' presence.
         folds: As for :func:`~speakergraph.corpus.mosei.folds.read_folds`, for a form that has no folds. By
             default the standard folds are downloaded, once.
         speakers: A table of ``video_id`` and ``speaker``, an ``.npz`` file of embeddings by video or sentence
@@ -83,6 +86,17 @@ def read_mosei(
         table = source.table.assign(
             split=_splits(source.table, path, folds, tally), speaker=source.table.video_id
         )
+        scores = table.filter(["sentiment", *(EMOTIONS if ratings else ())])
+        scores = scores.where(np.isfinite(scores))
+        if ratings:
+            targets = rating_labels(scores, ratings, str(path))
+        elif EMOTIONS[0] in table or front_end is not None:
+            targets = {"emotions": list(EMOTIONS), "y": _presence(table, tally)}
+        else:
+            raise InputError(
+                f"{labels or path} holds sentiment but no emotions. Add `labels` CMU_MOSEI_Labels.csd to "
+                "join them by id, or give `ratings` sentiment."
+            )
         known = _known_voices(table, Path(speakers) if speakers else None, voice_encoder)
 
         if wanted is not None:
@@ -110,10 +124,9 @@ def read_mosei(
                 )
             identifying = [name for name in ("id", "video_id", "start", "end", "speaker") if name in table]
             corpus = writer.finish(
-                table[[*identifying, "split"]],
+                table[[*identifying, "split"]].join(scores),
                 identifying=identifying,
-                emotions=list(EMOTIONS),
-                y=_presence(table, tally),
+                **targets,
                 voice=voice,
                 front_end=settings,
             )

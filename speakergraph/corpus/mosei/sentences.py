@@ -43,8 +43,8 @@ class Source:
     """A set of MOSEI files whose table is known and whose features are still to be read.
 
     Attributes:
-        table: A row per sentence with ``id`` and ``video_id``; and ``start``, ``end``, ``split`` and the six
-            emotion scores where they are known.
+        table: A row per sentence with ``id`` and ``video_id``; and ``start``, ``end``, ``split``,
+            ``sentiment`` and the six emotion scores where they are known.
         feature_sets: The name of each modality's features, such as ``OpenFace``.
         widths: Each modality's width.
         has_words: Whether the sentences come with transcripts.

@@ -15,6 +15,7 @@ from speakergraph.corpus.mosei.generated import (
 from speakergraph.corpus.mosei.labels import match_labels, named_scores, read_labels
 from speakergraph.corpus.mosei.sentences import EMOTIONS
 from speakergraph.corpus.mosei.unpickling import load_pickle
+from speakergraph.emotion.inputs import load_corpus
 from speakergraph.errors import InputError
 from tests.corpus.mosei.encoders import WordLengths
 
@@ -80,6 +81,25 @@ def test_sentiment_only_needs_labels_except_to_predict(files, form):
     with pytest.raises(InputError, match=r"holds sentiment but no emotions\. Add `labels`"):
         read_mosei(files[form])
     assert read_mosei(files[form], front_end={"mosei": {"audio": "COVAREP"}}).y is None
+
+
+@pytest.mark.parametrize("form", ["csd", "multibench", "mult", "mmsa"])
+def test_every_form_gives_its_sentiment_with_no_label_file(files, form, tmp_path):
+    corpus = load_corpus(files[form], ratings="sentiment", out=tmp_path / "corpus")
+    labels = read_labels(files["table"])
+    assert (corpus.rated, corpus.emotions) == (True, ["sentiment"])
+    for video, rows in corpus.table.groupby("video_id").indices.items():
+        expected = labels["sentiment"][labels["video_id"] == video]
+        np.testing.assert_allclose(np.sort(corpus.y[rows, 0]), np.sort(expected), atol=1e-6)
+    np.testing.assert_array_equal(load_corpus(tmp_path / "corpus").y, corpus.y)
+
+
+def test_a_corpus_prepared_for_emotions_keeps_its_sentiment(files, from_csd):
+    np.testing.assert_array_equal(
+        load_corpus(from_csd, ratings="sentiment").y, load_corpus(files["csd"], ratings="sentiment").y
+    )
+    with pytest.raises(InputError, match="no rating called happy; it has sentiment"):
+        load_corpus(files["mmsa"], ratings="happy")
 
 
 @pytest.mark.parametrize("form", ["multibench", "mult"])
