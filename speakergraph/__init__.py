@@ -24,9 +24,11 @@ if TYPE_CHECKING:
     from speakergraph.nn.mfn import MFN as MFN
     from speakergraph.nn.pamfn import PAMFN as PAMFN
     from speakergraph.nn.sagmn import SaGMN as SaGMN
+    from speakergraph.report.summary import summarise as summarise
     from speakergraph.speaker.eap import EAP as EAP
     from speakergraph.speaker.gmm import GMMUBM as GMMUBM
     from speakergraph.speaker.verifier import SpeakerVerifier as SpeakerVerifier
+    from speakergraph.voice.diarisation import diarise as diarise
 
 _MODULES = {
     "AMFN": "nn.amfn",
@@ -47,7 +49,9 @@ _MODULES = {
     "SpeakerVerifier": "speaker.verifier",
     "UtteranceGraph": "graph.data",
     "corpus_from_arrays": "corpus.arrays",
+    "diarise": "voice.diarisation",
     "load_corpus": "emotion.inputs",
+    "summarise": "report.summary",
     "utterance_graph": "graph.build",
 }
 __all__ = list(_MODULES)

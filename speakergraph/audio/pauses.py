@@ -1,25 +1,31 @@
 """Cutting a long recording into utterances at its pauses."""
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from speakergraph.audio.clip import SAMPLE_RATE
 
 LONG_RECORDING_SECONDS = 15.0
-_RATE = 50  # loudness frames a second; the lengths below are in frames
+NOBODY = -1
+RATE = 50  # frames a second; the lengths below are in frames
 _SHORTEST_PAUSE = 15
 _MARGIN = 10
-_SHORTEST, _LONGEST = 1 * _RATE, 10 * _RATE
-_FARTHEST_JOIN = _RATE
+_SHORTEST, _LONGEST = 1 * RATE, 10 * RATE
+_FARTHEST_JOIN = RATE
 
 
-def segments(blocks: Iterable[np.ndarray], speech: bool = True) -> list[tuple[float, float]]:
-    """The start and end in seconds of each stretch of speech, in order and without overlap.
+class Activity(NamedTuple):
+    """For each 20 ms of a recording, its ``loudness`` in dB, and whether it ``is_active``."""
 
-    A pause is 0.3 s or more. A stretch under 1 s joins a close neighbour, and one over 10 s is cut again at
-    its quietest moment. A recording in which nothing is found is covered whole, so that it can be marked.
+    loudness: np.ndarray
+    is_active: np.ndarray
+
+
+def find_activity(blocks: Iterable[np.ndarray], speech: bool = True) -> Activity:
+    """Find where a recording has speech.
 
     Args:
         blocks: The recording's 16 kHz samples, in pieces of any size.
@@ -31,28 +37,67 @@ def segments(blocks: Iterable[np.ndarray], speech: bool = True) -> list[tuple[fl
     measured = _measured(blocks, powers)
     is_speech = speech_frames(measured) if speech else np.array([False for _ in measured])
     if not len(loudness := 10 * np.log10(np.concatenate(powers) + 1e-12)):
-        return []
-    frames = ((np.arange(len(loudness)) + 0.5) / _RATE / FRAME_SECONDS).astype(int)
-    active = np.flatnonzero(is_speech[frames] if speech else _is_loud(loudness))
-    runs = np.split(active, np.flatnonzero(np.diff(active) > _SHORTEST_PAUSE) + 1)
-    stretches = _join_short(
-        [(int(run[0]), int(run[-1]) + 1) for run in runs if len(run) > 3] or [(0, len(loudness))]
-    )
-    # Keep a margin for soft onsets and endings, up to the middle of the pause.
-    middles = [(before[1] + after[0]) // 2 for before, after in pairwise(stretches)]
-    padded = [
-        (max(start - _MARGIN, earliest), min(end + _MARGIN, latest))
-        for (start, end), earliest, latest in zip(
-            stretches, [0, *middles], [*middles, len(loudness)], strict=True
-        )
+        return Activity(loudness, np.zeros(0, bool))
+    frames = ((np.arange(len(loudness)) + 0.5) / RATE / FRAME_SECONDS).astype(int)
+    return Activity(loudness, is_speech[frames] if speech else _is_loud(loudness))
+
+
+def segments(blocks: Iterable[np.ndarray], speech: bool = True) -> list[tuple[float, float]]:
+    """The start and end in seconds of each of the :func:`utterances` in a recording, whoever speaks."""
+    loudness, is_active = find_activity(blocks, speech)
+    found = utterances(np.where(is_active, 0, NOBODY), loudness)
+    return [(start, end) for start, end, _ in found] or in_parts(0, len(loudness) / RATE, loudness)
+
+
+def utterances(speaker: np.ndarray, loudness: np.ndarray) -> list[tuple[float, float, int]]:
+    """Cut a recording at its pauses and changes of speaker, in order and without overlap.
+
+    A pause is 0.3 s or more. A stretch under 1 s joins a close neighbour of the same speaker, and one over
+    10 s is cut again at its quietest moment.
+
+    Args:
+        speaker: The number of each frame's speaker, or ``NOBODY``.
+        loudness: Each frame's.
+
+    Returns:
+        Each utterance's start and end in seconds, and its speaker.
+    """
+    joined = [
+        stretch
+        for _, turn in groupby(stretches(speaker, _SHORTEST_PAUSE), lambda stretch: speaker[stretch[0]])
+        for stretch in _join_short(list(turn))
     ]
-    smooth = np.convolve(loudness, np.ones(5), "same")
-    return [(start / _RATE, end / _RATE) for stretch in padded for start, end in _cut_long(*stretch, smooth)]
+    # Keep a margin for soft onsets and endings, up to the middle of the pause.
+    limits = [0, *((before[1] + after[0]) // 2 for before, after in pairwise(joined)), len(loudness)]
+    smooth = _smoothed(loudness)
+    return [
+        (first / RATE, last / RATE, int(speaker[start]))
+        for (start, end), (earliest, latest) in zip(joined, pairwise(limits), strict=False)
+        for first, last in _cut_long(max(start - _MARGIN, earliest), min(end + _MARGIN, latest), smooth)
+    ]
+
+
+def stretches(speaker: np.ndarray, pause: int) -> list[tuple[int, int]]:
+    """The first and the after-last frame of each run of one speaker that has no gap of ``pause`` frames."""
+    active = np.flatnonzero(speaker != NOBODY)
+    ends = np.flatnonzero((np.diff(active) > pause) | (np.diff(speaker[active]) != 0)) + 1
+    return [(int(run[0]), int(run[-1]) + 1) for run in np.split(active, ends) if len(run) > 3]
+
+
+def in_parts(start: float, end: float, loudness: np.ndarray) -> list[tuple[float, float]]:
+    """A span in seconds, cut at its quietest moments if it is over 10 s."""
+    first, frames = round(start * RATE), loudness[round(start * RATE) : round(end * RATE)]
+    cuts = [(first + cut) / RATE for cut, _ in _cut_long(0, len(frames), _smoothed(frames))[1:]]
+    return list(pairwise([start, *cuts, end])) if end > start else []
+
+
+def _smoothed(loudness: np.ndarray) -> np.ndarray:
+    return np.convolve(loudness, np.ones(5), "same") if len(loudness) else loudness
 
 
 def _measured(blocks: Iterable[np.ndarray], powers: list[np.ndarray]) -> Iterator[np.ndarray]:
     """Pass the blocks on, and append the power of their frames to ``powers``."""
-    size, rest = SAMPLE_RATE // _RATE, np.zeros(0, np.float32)
+    size, rest = SAMPLE_RATE // RATE, np.zeros(0, np.float32)
     for block in blocks:
         samples = np.concatenate([rest, block])
         whole = len(samples) // size * size
@@ -62,16 +107,16 @@ def _measured(blocks: Iterable[np.ndarray], powers: list[np.ndarray]) -> Iterato
 
 
 def _is_loud(loudness: np.ndarray) -> np.ndarray:
-    peak = np.sort(loudness)[-min(len(loudness), _RATE // 5)]  # one click is not the level of the sound
+    peak = np.sort(loudness)[-min(len(loudness), RATE // 5)]  # one click is not the level of the sound
     floor = max(float(np.percentile(loudness, 5)), peak - 60)
     return (loudness > min(floor + 8, (floor + peak) / 2)) | (peak - floor < 6)
 
 
-def _join_short(stretches: list[tuple[int, int]]) -> list[tuple[int, int]]:
+def _join_short(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
     """Join each short stretch across the shorter of its two pauses, if that is short enough."""
-    joins = [False] * (len(stretches) - 1)
-    pauses = [after[0] - before[1] for before, after in pairwise(stretches)]
-    for number, (start, end) in enumerate(stretches):
+    joins = [False] * (len(spans) - 1)
+    pauses = [after[0] - before[1] for before, after in pairwise(spans)]
+    for number, (start, end) in enumerate(spans):
         sides = [
             side
             for side in (number - 1, number)
@@ -79,8 +124,8 @@ def _join_short(stretches: list[tuple[int, int]]) -> list[tuple[int, int]]:
         ]
         if end - start < _SHORTEST and sides:
             joins[min(sides, key=pauses.__getitem__)] = True
-    joined = stretches[:1]
-    for (start, end), join in zip(stretches[1:], joins, strict=True):
+    joined = spans[:1]
+    for (start, end), join in zip(spans[1:], joins, strict=True):
         joined.append((joined.pop()[0] if join else start, end))
     return joined
 

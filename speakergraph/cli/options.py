@@ -39,6 +39,30 @@ TextEncoderOption = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+TranscribeOption = Annotated[
+    bool,
+    typer.Option(
+        "--transcribe", help="Give Whisper's words to each row that has none.", rich_help_panel=_PANEL
+    ),
+]
+TranscriberOption = Annotated[
+    str | None,
+    typer.Option(
+        "--transcriber",
+        help="The Whisper model that transcribes, by hub name or folder.",
+        show_default="openai/whisper-base",
+        rich_help_panel=_PANEL,
+    ),
+]
+LanguageOption = Annotated[
+    str | None,
+    typer.Option(
+        "--language",
+        help="The language to transcribe, as a code such as en.",
+        show_default="found for each row",
+        rich_help_panel=_PANEL,
+    ),
+]
 LabelsOption = Annotated[
     str | None,
     typer.Option(
@@ -88,6 +112,8 @@ def reading(context: typer.Context) -> dict[str, Any]:
         name: context.params.get(name)
         for name in ("audio_encoder", "text_encoder", "labels", "ratings", "folds", "speakers")
     }
+    for name in ("transcribe", "transcriber", "language"):
+        given |= {name: context.params[name]} if context.params.get(name) else {}
     return given | {"column": columns(context.params.get("column"))}
 
 

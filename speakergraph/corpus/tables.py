@@ -26,6 +26,7 @@ from speakergraph.storage import StrPath
 logger = logging.getLogger(__name__)
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+TURNS_SUFFIXES = (".rttm", ".textgrid", ".srt", ".vtt")
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d+)?)")
@@ -167,15 +168,24 @@ def refuse_repeated_columns(columns: Iterable[str], source: object) -> None:
 
 
 def read_lines(path: Path) -> list[str]:
+    kind = "a recording" if is_media(path) else _OTHER_KINDS.get(table_suffix(path))
+    if kind and path.is_file():
+        hint = " Turns go to `turns`, beside their recording." * (path.suffix.lower() in TURNS_SUFFIXES)
+        raise InputError(
+            f"{path} is {kind}, where a table belongs. Give a CSV file or workbook: a manifest has the "
+            f"columns path, start, end and speaker, and a face table is what OpenFace or FACET writes.{hint}"
+        )
+    if not (text := read_text(path)).strip():
+        raise InputError(f"{path} is empty. It needs a header and at least one row.")
+    return io.StringIO(text).readlines()
+
+
+def read_text(path: Path) -> str:
+    """A text file in any usual encoding, or a workbook's sheet, with plain line ends."""
     import ftfy
 
     if not path.is_file():
         raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
-    if kind := "a recording" if is_media(path) else _OTHER_KINDS.get(table_suffix(path)):
-        raise InputError(
-            f"{path} is {kind}, where a table belongs. Give a CSV file or workbook: a manifest has the "
-            "columns path, start, end and speaker, and a face table is what OpenFace or FACET writes."
-        )
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             content = file.read(MAX_TABLE_BYTES + 1) if path.stat().st_size <= MAX_TABLE_BYTES else b""
@@ -193,9 +203,7 @@ def read_lines(path: Path) -> list[str]:
             logger.warning('%s is read as Western European text. If it is not, save it as "CSV UTF-8".', path)
     if "\0" in text:
         raise InputError(f'{path} is damaged, or is not text in a usual encoding. Save it as "CSV UTF-8".')
-    if not text.strip():
-        raise InputError(f"{path} is empty. It needs a header and at least one row.")
-    return io.StringIO(text.removeprefix("\ufeff"), newline=None).readlines()
+    return io.StringIO(text.removeprefix("\ufeff"), newline=None).read()
 
 
 def _sheet_text(content: bytes, path: Path) -> str:

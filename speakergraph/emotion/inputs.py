@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,14 +16,16 @@ from speakergraph.corpus import sources
 from speakergraph.corpus.columns import Columns
 from speakergraph.corpus.corpus import Corpus, is_corpus
 from speakergraph.corpus.ratings import Ratings, with_ratings
-from speakergraph.corpus.recordings import cut_long_recordings
+from speakergraph.emotion.recordings import Cutter
 from speakergraph.errors import InputError
 from speakergraph.features.encoding import AudioEncoder, encode_clips
 from speakergraph.features.extraction import extract, voice_matrix
 from speakergraph.features.front_ends import make_text_encoder, same_features
+from speakergraph.features.transcription import choose_transcriber, transcribed, with_texts
 from speakergraph.storage import StrPath
 
 Source = Corpus | sources.Source
+_NOT_FEATURES = {"voice", "speech", "transcriber"}
 
 
 def load_corpus(
@@ -36,6 +38,12 @@ def load_corpus(
     column: Columns | None = None,
     folds: StrPath | None = None,
     speakers: StrPath | None = None,
+    diarise: bool = False,
+    speaker_count: int | None = None,
+    turns: StrPath | None = None,
+    transcribe: bool = False,
+    transcriber: str | None = None,
+    language: str | None = None,
     front_end: Mapping[str, Any] | None = None,
     voice_encoder: AudioEncoder | None = None,
     needs_voices: Callable[[pd.Series], bool] | None = None,
@@ -47,7 +55,7 @@ def load_corpus(
 
     Args:
         inputs: A prepared corpus, a CMU-MOSEI file or folder, or whatever
-            :func:`~speakergraph.corpus.sources.read_source` takes. Long recordings are cut up.
+            :func:`~speakergraph.corpus.sources.read_source` takes. Long recordings are cut into turns.
         audio_encoder: ``logmel``, a model's hub name or folder, or an encoder.
         text_encoder: A model's hub name or folder.
         labels: A manifest's label columns, or the label file for a CMU-MOSEI pickle.
@@ -55,6 +63,12 @@ def load_corpus(
         column: The headers of a manifest's columns, as in ``{"path": "take", "ignore": ["end_of_day"]}``.
         folds: CMU-MOSEI's standard folds, if the input lacks them.
         speakers: Who speaks in CMU-MOSEI's videos.
+        diarise: Find who spoke when in every bare recording, however short. The next two imply it.
+        speaker_count: How many people speak in each recording. By default that is found.
+        turns: An RTTM, TextGrid, SRT or WebVTT file that says who spoke when.
+        transcribe: Give Whisper's words to each row that has audio and no text. The next two imply it.
+        transcriber: A Whisper model's hub name or folder.
+        language: The code of the language spoken, such as ``en``. By default it is found for each row.
         front_end: A run's settings. Only its modalities are read, and exactly as they were in training.
         voice_encoder: Embeds the voice of each clip. By default CAM++, or the shipped GhostVLAD where that
             cannot be had.
@@ -64,12 +78,23 @@ def load_corpus(
         out: A new folder to store the corpus in. Without it the features last as long as the corpus does.
     """
     paths, scales = sources.named_paths(inputs), None if ratings is None else Ratings.of(ratings)
+    default_voices = cache(partial(_default_voice_encoder, device))
+    # The shipped run takes the default voices, and hears only speech.
+    speech = front_end is None or "speech" in front_end or front_end.get("voice") == {"name": "default"}
+    cutter = Cutter(default_voices, speech, diarise, speaker_count, turns)
+    transcribe = bool(transcribe or transcriber or language)
     if ready := next((path for path in paths if is_corpus(path) or _is_mosei(path)), None):
         if len(paths) > 1:
             raise InputError(
                 f"{ready} must be the only input. Only recordings can be given several at a time."
             )
         inputs = Corpus.open(ready) if is_corpus(ready) else inputs
+    if ready or isinstance(inputs, Corpus):
+        cutter.refuse_if_unused(name := inputs.source if isinstance(inputs, Corpus) else ready)
+        if transcribe and not (isinstance(inputs, Corpus) and "transcriber" in inputs.front_end):
+            raise InputError(
+                f"{name} holds ready-made features. Give `transcribe` the recordings themselves."
+            )
     if ready and not isinstance(inputs, Corpus):
         from speakergraph.corpus.mosei import read_mosei
 
@@ -85,7 +110,7 @@ def load_corpus(
             front_end=None if front_end is None else dict(front_end),
             text_encoder=lambda: make_text_encoder(text_encoder, (front_end or {}).get("text"), device),
             prefer_words=text_encoder is not None,
-            voice_encoder=lambda: _ClipVoices(voice_encoder or _default_voice_encoder(device)),
+            voice_encoder=lambda: _ClipVoices(voice_encoder or default_voices()),
         )
     if folds or speakers:
         raise InputError(
@@ -99,10 +124,16 @@ def load_corpus(
         return inputs
     if labels and scales:
         raise InputError("Give `labels` or `ratings`, not both. A run learns emotions or ratings.")
-    cut = partial(cut_long_recordings, speech=front_end is None or "speech" in front_end)
+    recorded = (front_end or {}).get("transcriber")
+    whisper = choose_transcriber(transcriber, language, recorded, device) if transcribe or recorded else None
     manifest = sources.read_source(
-        inputs, scales or (os.fspath(labels) if isinstance(labels, os.PathLike) else labels), column, cut
+        inputs, scales or (os.fspath(labels) if isinstance(labels, os.PathLike) else labels), column, cutter
     )
+    cutter.refuse_if_unused(manifest.source)
+    if whisper and (transcribe or any(manifest.clips)):
+        manifest = transcribed(manifest, whisper)
+    elif turns and any(manifest.texts):
+        manifest = with_texts(manifest, manifest.texts)
     hears = any(manifest.clips) and (front_end is None or "audio" in front_end)
     hears = hears and (needs_voices is None or needs_voices(manifest.table["speaker"]))
     return extract(
@@ -110,7 +141,8 @@ def load_corpus(
         out,
         audio_encoder=audio_encoder,
         text_encoder=text_encoder,
-        voice_encoder=(voice_encoder or _default_voice_encoder(device)) if hears else None,
+        voice_encoder=(voice_encoder or default_voices()) if hears else None,
+        transcriber=whisper.settings if whisper else None,
         front_end=front_end,
         device=device,
         mark_faults=mark_faults,
@@ -183,13 +215,13 @@ def _check_prepared(
             )
     if front_end is None:
         return
-    for part in set(front_end) & set(corpus.front_end) - {"voice", "speech"}:
+    for part in set(front_end) & set(corpus.front_end) - _NOT_FEATURES:
         if not same_features(part, front_end[part], corpus.front_end[part]):
             raise InputError(
                 f"{corpus.source} has other {part} features than the run was trained on: "
                 f"{str(corpus.front_end[part])[:300]} against {str(front_end[part])[:300]}. {again}"
             )
-    if front_end and corpus.front_end and not set(front_end) & set(corpus.front_end) - {"voice", "speech"}:
+    if front_end and corpus.front_end and not set(front_end) & set(corpus.front_end) - _NOT_FEATURES:
         raise InputError(
             f"{corpus.source} has {' and '.join(corpus.front_end)} features, but the run was trained on "
             f"{' and '.join(front_end)} features. {again}"

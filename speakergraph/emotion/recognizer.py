@@ -279,15 +279,16 @@ class EmotionRecognizer:
             )
         return np.where(np.isnan(probabilities).any(axis=1), -1, probabilities.argmax(axis=1))
 
-    def predict(self, inputs: Source, alone: bool = False) -> pd.DataFrame:
+    def predict(self, inputs: Source, alone: bool = False, **options: Any) -> pd.DataFrame:
         """Return one row for each input row, in order.
 
         The columns are those that identify it, then ``prediction`` (multi-label: 0 or 1 under each emotion),
         ``p_<emotion>``, and ``note`` if any row lacks something. Ratings have one column each, under their
         names. A file that cannot be read costs only its
         own rows. Unless ``alone``, ``speaker`` also names those who were found by their voices.
+        ``options``, such as ``speaker_count``, ``turns`` and ``transcribe``, go to :func:`load_corpus`.
         """
-        corpus = self.corpus(inputs, alone, mark_faults=True)
+        corpus = self.corpus(inputs, alone, mark_faults=True, **options)
         if not alone and not (speakers := found_speakers(corpus)).equals(corpus.table["speaker"]):
             shown = list(dict.fromkeys([*corpus.identifying, "speaker"]))
             corpus = replace(corpus, table=corpus.table.assign(speaker=speakers), identifying=shown)

@@ -32,6 +32,7 @@ def extract(
     audio_encoder: str | AudioEncoder | None = None,
     text_encoder: str | None = None,
     voice_encoder: AudioEncoder | None = None,
+    transcriber: Mapping[str, Any] | None = None,
     front_end: Mapping[str, Any] | None = None,
     device: str | None = None,
     mark_faults: bool = False,
@@ -40,7 +41,7 @@ def extract(
 
     A row's audio sets its step count, and the other modalities are pooled or stretched to it. Without audio
     its tokens do, and with only a face table there is a step every 0.2 s.
-    The arguments are those of :func:`~speakergraph.load_corpus`.
+    The arguments are those of :func:`~speakergraph.load_corpus`; ``transcriber`` is the settings to record.
     """
     recorded = front_end or {}
     has = {"text": any(manifest.texts), "visual": any(manifest.faces), "audio": any(manifest.clips)}
@@ -104,6 +105,7 @@ def extract(
             voice=voice_matrix(voices, len(manifest)),
             front_end=made
             | ({"voice": voice_encoder.settings} if voice_encoder and voices else {})
+            | ({"transcriber": dict(transcriber)} if transcriber and "text" in made else {})
             | ({"speech": "silero"} if speech and "audio" in made else {}),
         )
     _report_notes(corpus)
