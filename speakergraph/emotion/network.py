@@ -1,7 +1,7 @@
 """Everything that a run has learnt, as one module: scaling, models, calibration and thresholds."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from tempfile import TemporaryFile
 from typing import Any, cast
@@ -17,7 +17,7 @@ from speakergraph.graph.data import UtteranceGraph
 from speakergraph.nn.chunking import Chunking
 from speakergraph.nn.rating_gate import RatingGate
 from speakergraph.nn.speaker_gate import SpeakerGate
-from speakergraph.nn.utterance_model import Reading, UtteranceModel
+from speakergraph.nn.utterance_model import Kept, Reading, UtteranceModel
 from speakergraph.storage import cache_folder
 
 MOST_MESSAGE_VALUES_IN_MEMORY = 1 << 27
@@ -54,21 +54,35 @@ class Network(torch.nn.Module):
 
     def read(self, graphs: Iterable[UtteranceGraph], distributed: bool = False) -> Iterator[Reading]:
         """Run the models on each of several graphs of the same utterances."""
-        self.eval()
-        graphs, path, count = list(graphs), self.linear_path, len(self.members)
-        blends: list[Any] = [torch.clone] * count
-        if path is not None and path.weight.any():
-            blends = [
-                partial(path, own_logits=own)
-                for own in path.logits(graphs[0], self.standardize).chunk(count, 1)
-            ]
-        chunking = self.chunking(distributed)
+        graphs = list(graphs)
+        blends, chunking = self.eval()._blends(graphs[0]), self.chunking(distributed)
         readings = (
             model.read(graphs, chunking, blend) for model, blend in zip(self.models, blends, strict=True)
         )
         # Lists, so that one model's messages are freed before the next one's are made.
         for parts in zip(*map(list, readings), strict=True):
-            yield parts[0]._replace(logits=torch.cat([part.logits for part in parts], 1))
+            yield _joined(parts)
+
+    def read_next(
+        self, utterance: UtteranceGraph, graph: UtteranceGraph, earlier: Sequence[Sequence[Kept]]
+    ) -> tuple[Reading, Sequence[Kept]]:
+        """Run each model's ``read_next``. What is kept of an utterance has an entry for each model."""
+        members = enumerate(zip(self.models, self.eval()._blends(utterance), strict=True))
+        parts, kept = zip(
+            *(
+                model.read_next(utterance, graph, [each[place] for each in earlier], self.chunking(), blend)
+                for place, (model, blend) in members
+            ),
+            strict=True,
+        )
+        return _joined(parts), kept
+
+    def _blends(self, graph: UtteranceGraph) -> list[Any]:
+        """For each model, the function that blends the linear path into its logits."""
+        path, count = self.linear_path, len(self.members)
+        if path is None or not path.weight.any():
+            return [torch.clone] * count
+        return [partial(path, own_logits=own) for own in path.logits(graph, self.standardize).chunk(count, 1)]
 
     def chunking(self, distributed: bool = False) -> Chunking:
         return Chunking(transform=self.standardize, allocate=_spill_if_large, distributed=distributed)
@@ -84,6 +98,10 @@ class Network(torch.nn.Module):
     def probabilities(self, reading: Reading) -> np.ndarray:
         logits = self(reading)
         return (logits.sigmoid() if self.multi_label else logits.softmax(1)).cpu().numpy()
+
+
+def _joined(parts: Sequence[Reading]) -> Reading:
+    return parts[0]._replace(logits=torch.cat([part.logits for part in parts], 1))
 
 
 def _spill_if_large(shape: tuple[int, int]) -> Tensor:

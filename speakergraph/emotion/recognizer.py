@@ -41,6 +41,7 @@ from speakergraph.emotion.scoring import (
     score_conditions,
     scored_rows,
 )
+from speakergraph.emotion.session import MEMORY, Session
 from speakergraph.emotion.settings import Settings, choose_settings, not_applicable
 from speakergraph.emotion.training_set import learnt_parts, training_corpora, training_set
 from speakergraph.errors import InputError
@@ -292,18 +293,24 @@ class EmotionRecognizer:
         if not alone and not (speakers := found_speakers(corpus)).equals(corpus.table["speaker"]):
             shown = list(dict.fromkeys([*corpus.identifying, "speaker"]))
             corpus = replace(corpus, table=corpus.table.assign(speaker=speakers), identifying=shown)
-        probabilities = self.probabilities(corpus, alone)
-        decided = self.decide(probabilities)
-        if self.rated_:
-            answers = pd.DataFrame(decided, columns=self.emotions_)
-        elif self.network_.multi_label:
-            answers = pd.DataFrame(decided, columns=self.emotions_).astype("Int64").mask(decided < 0)
-        else:
-            answers = pd.DataFrame({"prediction": pd.Series(self.emotions_).reindex(decided).to_numpy()})
-        chances = pd.DataFrame(probabilities, columns=self.emotions_).add_prefix("p_")
-        chances = chances[[]] if self.rated_ else chances
+        answers = pd.DataFrame(self.columns(self.probabilities(corpus, alone)))
         notes = corpus.table[["note"] if (corpus.table["note"] != "").any() else []]
-        return pd.concat([corpus.table[corpus.identifying], answers, chances, notes], axis=1)
+        return pd.concat([corpus.table[corpus.identifying], answers, notes], axis=1)
+
+    def columns(self, probabilities: np.ndarray) -> dict[str, Any]:
+        """Return the columns that :meth:`predict` makes of :meth:`probabilities`, by name."""
+        decided, emotions = self.decide(probabilities), self.emotions_
+        if self.rated_:
+            return dict(zip(emotions, decided.T, strict=True))
+        chances = {f"p_{name}": column for name, column in zip(emotions, probabilities.T, strict=True)}
+        if self.network_.multi_label:
+            said = (pd.arrays.IntegerArray(column.astype(np.int64), column < 0) for column in decided.T)
+            return dict(zip(emotions, said, strict=True)) | chances
+        return {"prediction": np.array([*emotions, np.nan], object)[decided], **chances}
+
+    def session(self, memory: int = MEMORY, **options: Any) -> Session:
+        """Begin a live conversation, whose utterances are given one at a time; see :class:`Session`."""
+        return Session(self, self._record["front_end"], self._voice_encoder, memory, **options)
 
     def neighbours(self, inputs: Source) -> pd.DataFrame:
         """Return a row for each utterance that a prediction listened to, with its weight in the convolution.

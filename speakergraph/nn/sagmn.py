@@ -12,7 +12,7 @@ from speakergraph.nn.chunking import Chunking
 from speakergraph.nn.memory_cell import GraphMemoryCell
 from speakergraph.nn.packing import Packing
 from speakergraph.nn.speaker_gate import SpeakerGate
-from speakergraph.nn.utterance_model import Reading, UtteranceModel, Widths
+from speakergraph.nn.utterance_model import Kept, Reading, UtteranceModel, Widths
 
 
 class SaGMN(UtteranceModel):
@@ -84,6 +84,27 @@ class SaGMN(UtteranceModel):
         for graph in map(graph_tensors, graphs):
             logits, memory = self._listen_in_chunks(nodes, graph, messages, summary, chunking)
             yield self._reading(adjust(logits), memory, None if self.gate is None else adjust(alone), graph)
+
+    def read_next(
+        self,
+        utterance: UtteranceGraph,
+        graph: Data,
+        earlier: Sequence[Kept],
+        chunking: Chunking,
+        adjust: Callable[[Tensor], Tensor] = torch.clone,
+    ) -> tuple[Reading, Kept]:
+        with chunking.evaluating(self) as device:
+            own, summary, alone = self._encode_in_chunks(utterance, chunking)
+            kept = own, summary, alone if self.gate is None else adjust(alone)
+            messages, summary, alone = (torch.cat(parts) for parts in zip(*earlier, kept, strict=True))
+            edges, last = graph_tensors(graph), torch.tensor([len(earlier)], device=device)
+            packing = Packing(utterance.lengths.to(device))
+            aligned = self.cell.align(edges, summary, messages)(last, own, packing)
+            logits, memory = adjust(self.classify(aligned)), aligned[:, self.state_channels :]
+            if self.gate is None:
+                return Reading(logits, memory), kept
+            neighbourhood = self.gate.neighbourhood(alone, self.cell.link(edges))
+            return Reading(logits, memory, alone[-1:], neighbourhood[-1:]), kept
 
     def fit_statistics(self, data: Data, chunking: Chunking | None = None) -> None:
         if self.cell.centring is not None:

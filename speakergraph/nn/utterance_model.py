@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from speakergraph.errors import InputError
+from speakergraph.graph.data import UtteranceGraph
 from speakergraph.graph.tensors import UNNAMED, Features, GraphTensors, as_utterance_graph, graph_tensors
 from speakergraph.nn.chunking import Chunking
 from speakergraph.nn.dense import perceptron, reset_children
@@ -17,6 +18,7 @@ from speakergraph.nn.rating_gate import RatingGate
 from speakergraph.nn.speaker_gate import SpeakerGate
 
 Widths = Mapping[str, int] | int
+Kept = tuple[Tensor, ...]
 DEFAULT_HIDDEN_CHANNELS = 128
 
 
@@ -157,6 +159,27 @@ class UtteranceModel(torch.nn.Module):
                 data, lambda nodes: self.output(chunking.load(data, nodes, device))[:2]
             )
         return iter([Reading(adjust(logits), memory)] * len(graphs))
+
+    def read_next(
+        self,
+        utterance: UtteranceGraph,
+        graph: Data,
+        earlier: Sequence[Kept],
+        chunking: Chunking,
+        adjust: Callable[[Tensor], Tensor] = torch.clone,
+    ) -> tuple[Reading, Kept]:
+        """Do :meth:`read` for one new utterance, without running the LSTMs on its neighbours again.
+
+        Args:
+            utterance: Its features.
+            graph: Has it as the last node, and needs no features.
+            earlier: What this method kept of each of the other nodes.
+            chunking: As for :meth:`read`; so is ``adjust``.
+
+        Returns:
+            Its reading, and what to keep of it.
+        """
+        return next(self.read([utterance], chunking, adjust)), ()
 
     def fit_statistics(self, data: Data, chunking: Chunking | None = None) -> None:
         """Replace the running means of training, if the model keeps any, with those of ``data``.

@@ -1,3 +1,7 @@
+import runpy
+import sys
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,6 +44,13 @@ def test_a_call_gives_turns_a_summary_and_a_plot_and_its_turns_come_back(predict
     assert "voice 2" in (tmp_path / "p.svg").read_text()
     again = predict(phone, "--turns", "a.rttm")
     pd.testing.assert_frame_equal(again.drop(columns="speaker"), rows.drop(columns="speaker"), atol=1e-4)
+
+
+def test_the_example_goes_from_a_call_to_its_summary(phone, campplus, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["call_summary.py", str(phone)])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/call_summary.py"))
+    printed = capsys.readouterr().out
+    assert all(part in printed for part in ("voice 2", "Chicago", "talk_seconds"))
 
 
 def test_given_turns_are_kept_but_long_ones_are_cut(recognizer, phone, campplus, tmp_path):
