@@ -49,12 +49,16 @@ def enrol_clips(
                 + UNFAMILIAR_REMEDY
             )
         if not force:
+            olds = {name: old for name in added if (old := earlier[name])}
             refuse(
                 [
                     fault
-                    for name in added
-                    for fault in _disagreements(system, name, earlier[name], added[name])
+                    for name, old in olds.items()
+                    for fault in _disagreements(system, name, old, added[name])
                 ]
+            )
+            _warn_of_mixed_voices(
+                system, {n: clips for n, clips in added.items() if n not in olds and clips[1:]}
             )
         if added:
             made = system.enrol(list(map(_features, added.values())), [earlier[name] for name in added])
@@ -74,17 +78,22 @@ def _digest(features: Features) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:7])
 
 
-def _disagreements(system: System, name: str, earlier: Enrolment | None, clips: Heard) -> list[str]:
+def _least_agreement(system: System) -> float:
+    return min(LEAST_AGREEMENT * system.calibration.deviation, system.calibration.threshold)
+
+
+def _warn_of_mixed_voices(system: System, first_clips: Mapping[str, Heard]) -> None:
+    """Nothing says which of a name's first clips are the wrong ones, so each half is tried on the other."""
+    halves = [(clips[: len(clips) // 2], clips[len(clips) // 2 :]) for clips in first_clips.values()]
+    models = iter(system.enrol([_features(half) for pair in halves for half in pair[::-1]]) if halves else ())
+    for (name, clips), pair in zip(first_clips.items(), halves, strict=True):
+        scores = np.concatenate([_scores(system, next(models), half) for half in pair])
+        _warn(name, clips, scores < _least_agreement(system))
+
+
+def _disagreements(system: System, name: str, earlier: Enrolment, clips: Heard) -> list[str]:
     """The faults of clips that are unlike the name's earlier ones. Doubtful ones are only logged."""
-    least = min(LEAST_AGREEMENT * system.calibration.deviation, system.calibration.threshold)
-    if earlier is None:
-        # Nothing says which of a first set of clips are the wrong ones, so each half is tried on the other.
-        halves = clips[: len(clips) // 2], clips[len(clips) // 2 :]
-        if halves[0]:
-            models = system.enrol([_features(half) for half in reversed(halves)])
-            scores = np.concatenate([_scores(system, *pair) for pair in zip(models, halves, strict=True)])
-            _warn(name, clips, scores < least)
-        return []
+    least = _least_agreement(system)
     scores = _scores(system, earlier, clips)
     if not (scores < least).any():
         _warn(name, clips, scores <= system.calibration.threshold)
