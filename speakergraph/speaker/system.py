@@ -108,10 +108,13 @@ class System:
             [calibration.weights.get(name, 0) * (name not in CAMPPLUS_SCORERS) for name in names]
         )
         most = MOST_IN_OTHER_VOICES * calibration.deviation * weights.sum()
-        still_matches = np.tensordot(weights, evidence.other_voices, 1) > most
-        scores = calibration.fuse(names, evidence.scores[labelling], evidence.trust * ~still_matches)
-        is_suspect = (evidence.trust == 0) | (still_matches & (scores > calibration.threshold))
-        return scores, ~is_suspect | calibration.can_fall_back
+        changed, threshold = np.tensordot(weights, evidence.other_voices, 1), calibration.threshold
+        scores = calibration.fuse(names, evidence.scores[labelling], evidence.trust * (changed <= 2 * most))
+        if not calibration.can_fall_back:
+            return scores, (evidence.trust > 0) & ~((changed > most) & (scores > threshold))
+        # In doubt, the trained scorers may still rank a trial, but only CAM++ can accept it.
+        highest = np.maximum(calibration.fuse(names, evidence.scores[labelling], 0), threshold - 0.01)
+        return np.where(changed > most, np.minimum(scores, highest), scores), np.ones(scores.shape, bool)
 
     def _arrays(self) -> Arrays:
         owners = self.ensemble.arrays()
