@@ -29,7 +29,10 @@ _BATCH_CLIPS = 64
 
 
 class AudioEncoder(Protocol):
-    """Turns mono 16 kHz clips into one array each, whatever else is in the batch."""
+    """Turns mono 16 kHz clips into one array each, whatever else is in the batch.
+
+    Where clips are cut to their speech, one that has a ``margin`` gets that many more samples a side.
+    """
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -143,10 +146,13 @@ class Encoding:
 
     def _encode(self, clips: Iterable[tuple[int, Decoded]], afresh: bool = False) -> None:
         for batch in _batches(clips):
-            audible = self._to_hear({row: decoded.samples for row, decoded in batch.items()})
+            spans = self._spans({row: decoded.samples for row, decoded in batch.items()})
+            treated = {row: self._treated(row, batch[row].samples, span) for row, span in spans.items()}
             for slot, (encoder, cache) in enumerate(zip(self.encoders, self._caches, strict=True)):
                 rows = [row for row in batch if afresh or not cache.has(self._keys[row])]
-                heard = [row for row in audible if row in rows]
+                heard, audible = [row for row in spans if row in rows], treated
+                if (margin := getattr(encoder, "margin", 0)) and self.speech and not self.augmentation:
+                    audible = {row: _widened(batch[row].samples, spans[row], margin) for row in heard}
                 arrays = encoder([audible[row] for row in heard]) if heard else []
                 features = dict(zip(heard, arrays, strict=True))
                 for row in rows:
@@ -159,15 +165,21 @@ class Encoding:
                     if not (self._keys[row] and cache.put(self._keys[row], entry)) or afresh:
                         self._uncached[row, slot] = entry
 
-    def _to_hear(self, clips: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
-        """What the encoders get of each clip, if anything."""
+    def _spans(self, clips: dict[int, np.ndarray]) -> dict[int, slice]:
+        """What there is to hear in each clip, if anything."""
         from speakergraph.audio.detection import find_speech
 
         whole = (None if is_silent(samples) else slice(None) for samples in clips.values())
         spans = zip(clips, find_speech(list(clips.values())) if self.speech else whole, strict=True)
-        if self.augmentation:
-            return {row: self.augmentation(clips[row], span, self.scenes[row]) for row, span in spans if span}
-        return {row: clips[row][span] for row, span in spans if span}
+        return {row: span for row, span in spans if span}
+
+    def _treated(self, row: int, samples: np.ndarray, span: slice) -> np.ndarray:
+        return self.augmentation(samples, span, self.scenes[row]) if self.augmentation else samples[span]
+
+
+def _widened(samples: np.ndarray, span: slice, margin: int) -> np.ndarray:
+    """Digital silence is left out, so that padding changes nothing."""
+    return np.trim_zeros(samples[max(span.start - margin, 0) : span.stop + margin])
 
 
 def encode_clips(

@@ -43,6 +43,8 @@ class CAMPlusPlusEncoder:
     """
 
     NAME = "campplus"
+    # It was trained on uncut speech, and splits speakers up if their clips are cut tight.
+    margin = SAMPLE_RATE
 
     def __init__(self, folder: StrPath | None = None, device: str | None = None) -> None:
         self.device = choose_device(device)

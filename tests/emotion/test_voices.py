@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 from speakergraph import EmotionRecognizer, InputError, load_corpus
+from speakergraph.audio.clip import Clip
+from speakergraph.audio.decoding import decode
 from speakergraph.downloads import UnavailableError
 from speakergraph.emotion.graphs import uses_voices
 from speakergraph.emotion.settings import Settings
@@ -51,7 +53,7 @@ def test_a_corpus_with_other_voices_is_embedded_again(run, manifest, tmp_path):
     np.testing.assert_allclose(run.corpus(prepared).voice, run.corpus(manifest).voice, atol=1e-5)
     shutil.rmtree(copy)
     with pytest.raises(InputError, match="another voice encoder"):
-        run.predict(prepared.select(slice(8)))
+        run.evaluate(prepared)
 
 
 def test_predict_shows_whom_it_found(run, shared_data):
@@ -61,6 +63,12 @@ def test_predict_shows_whom_it_found(run, shared_data):
     named = pd.DataFrame({"path": [*paths, (np.zeros(RATE), RATE)], "speaker": ["voice 1"] * 3 + [""] * 4})
     assert list(run.predict(named)["speaker"]) == ["voice 1"] * 3 + ["voice 2"] * 3 + [""]
     assert "speaker" not in run.predict(paths, alone=True)
+
+
+def test_campplus_hears_what_lies_round_the_speech(campplus, shared_data):
+    paths = sorted((shared_data / "crema-d/audio").glob("1001_DFA_*"))
+    whole = np.stack(campplus([decode(Clip(path)) for path in paths]))
+    assert np.median((load_corpus(paths, audio_encoder="logmel").voice * whole).sum(1)) > 0.99
 
 
 def test_voices_that_cannot_matter_are_not_embedded(run, monkeypatch):
@@ -77,9 +85,9 @@ def test_voices_that_cannot_matter_are_not_embedded(run, monkeypatch):
     ("ids", "settings", "used"),
     [
         (["a", ""], {}, True),
-        (["a", "b"], {}, True),
-        (["a", "a"], {}, False),
-        (["a", "b"], {"between_speakers": False}, False),
+        (["a", "b"], {"between_speakers": True}, True),
+        (["a", "a"], {"between_speakers": True}, False),
+        (["a", "b"], {}, False),
         (["a", "a"], {"layers": {"adjacency": "cosine"}}, True),
         (["a"], {"model": "p-amfn"}, True),
     ],
