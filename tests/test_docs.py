@@ -1,9 +1,11 @@
 import re
+import runpy
 import shutil
 from pathlib import Path
 
 import pytest
 
+import speakergraph
 from speakergraph.corpus.generated import generate_recordings
 
 ROOT = Path(__file__).parents[1]
@@ -26,6 +28,12 @@ def test_python_snippets_run(page, recordings, tmp_path, monkeypatch):
     for snippet in snippets(page):
         exec(compile(snippet, str(page), "exec"), names)
     assert set(names) != {"__builtins__"}
+
+
+def test_the_api_reference_is_current_and_whole():
+    made = runpy.run_path(str(ROOT / "scripts/api_reference.py"))["reference"]()
+    assert made == (ROOT / "docs/api.md").read_text(encoding="utf-8"), "Run python scripts/api_reference.py"
+    assert set(speakergraph.__all__) <= set(re.findall(r"^### (\w+)", made, re.MULTILINE))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -79,7 +79,8 @@ def calibrate_ratings(
         # Where speakers really differ in level, their mean estimate is that level, and not a bias.
         gate.readings[1, 0] = USUAL_SLOPE * between / (USUAL_SLOPE**2 * between + USUAL_BIAS) - 1
         _fit_gate(network, gate, readings, staged, y, weight)
-    network.log_scale += (STRETCH_BELOW / correlations(outputs, y).clamp(0.3, STRETCH_BELOW)).log() / 2
+    agreement = correlations(outputs, y)
+    network.log_scale += (agreement > 0) * (STRETCH_BELOW / agreement.clamp(0.3, STRETCH_BELOW)).log() / 2
 
 
 def _squared_errors(outputs: Tensor, y: Tensor) -> Tensor:

@@ -285,9 +285,9 @@ class EmotionRecognizer:
 
         The columns are those that identify it, then ``prediction`` (multi-label: 0 or 1 under each emotion),
         ``p_<emotion>``, and ``note`` if any row lacks something. Ratings have one column each, under their
-        names. A file that cannot be read costs only its
-        own rows. Unless ``alone``, ``speaker`` also names those who were found by their voices.
-        ``options``, such as ``speaker_count``, ``turns`` and ``transcribe``, go to :func:`load_corpus`.
+        names. A file that cannot be read costs only its own rows. Unless ``alone``, ``speaker`` also names
+        those who were found by their voices. ``options``, such as ``speaker_count``, ``turns`` and
+        ``transcribe``, go to :func:`load_corpus`.
         """
         corpus = self.corpus(inputs, alone, mark_faults=True, **options)
         if not alone and not (speakers := found_speakers(corpus)).equals(corpus.table["speaker"]):

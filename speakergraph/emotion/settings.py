@@ -78,17 +78,18 @@ class Settings:
     """All that decides a run, besides its corpus. The defaults are the ``default`` preset.
 
     Attributes:
-        model: One of :data:`MODELS`.
+        model: ``sagmn`` or one of its baselines.
         seed: Fixes the first weights, the batches and the dropout.
         hidden_channels: One LSTM width, or widths by modality; any other modality gets 128.
         layers: Keyword arguments of the model, of which it takes those that it has.
-        model_per_emotion: Whether to train a binary model for each emotion.
-        linear_path: Whether a linear discriminant on the mean features joins one-of-many logits.
+        model_per_emotion: Whether to train a binary model for each emotion, or a model for each rating.
+        linear_path: Whether a linear discriminant on the mean features joins one-of-many logits, and
+            a ridge regression joins estimates of ratings.
         k: How many utterances each listens to.
         between_speakers: Whether other speakers make up what a speaker's own utterances lack of ``k``.
         epochs: The most epochs. By default from 4 to 40: enough for 800 updates, or up to four times that
             for features under 384 wide.
-        patience: Stop after this many epochs with no better valid UAR.
+        patience: Stop after this many epochs with no better valid UAR, or correlation.
         batch_size: Utterances per update, over all devices.
         optimizer: ``"AdamW"`` or ``"Adamax"``.
         learning_rate: The peak rate.

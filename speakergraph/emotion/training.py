@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ logger = logging.getLogger(__name__)
 DEFAULT_UPDATES, FEWEST_EPOCHS, MOST_EPOCHS = 800, 4, 40
 PRETRAINED_WIDTH = 384
 WARM_UP_SHARE = 0.1
+SECONDS_BETWEEN_REPORTS = 5
 
 
 class Training(torch.nn.Module):
@@ -56,6 +58,7 @@ class Training(torch.nn.Module):
         )
         self.loader = GraphLoader(train, settings.batch_size, shuffle=True)
         self.epochs = settings.epochs or _default_epochs(len(self.loader), len(network.standardize.mean))
+        self.next_report = 0.0
         self.history: list[list[float]] = []
         self.scores: list[list[float]] = []
         self.best = [_snapshot(member) for member in network.members]
@@ -150,8 +153,12 @@ class Training(torch.nn.Module):
             if self._epochs_since_best()[at] == 0:
                 self.best[at] = _snapshot(member)
         if self.rank == 0:
-            figures = (len(self.history), self.epochs, train_loss, self.measure, 100 * np.mean(scores))
-            logger.info("Epoch %d of %d: train loss %.3f, valid %s %.1f%%", *figures)
+            score = f"{100 * np.mean(scores):.1f}" if self.measure == "UAR" else f"{np.mean(scores):.3f}"
+            figures = (len(self.history), self.epochs, train_loss, self.measure, score)
+            # A small study has dozens of runs, each of dozens of short epochs.
+            if self._is_done() or time.monotonic() > self.next_report:
+                logger.info("Epoch %d of %d: train loss %.3f, valid %s %s", *figures)
+                self.next_report = time.monotonic() + SECONDS_BETWEEN_REPORTS
             self._save()
 
     def _valid_scores(self, logits: Tensor) -> list[float]:

@@ -24,7 +24,7 @@ _CURVES = {
     "valid_correlation": "Valid correlation",
 }
 _GREY = "#8b949e"
-_MOST_NAMED_VOICES, _MOST_CONFUSED_CLASSES, _FEWEST_DRAWN_VOICES = 40, 20, 5
+_MOST_NAMED_VOICES, _MOST_CONFUSED_CLASSES, _FEWEST_DRAWN_VOICES = 40, 20, 10
 
 
 def _short(name: str) -> str:

@@ -30,6 +30,10 @@ def test_feature_examples_learn_their_stand_ins_and_say_so(run, tmp_path, name, 
     assert len(EmotionRecognizer.load(tmp_path / "run").emotions_) == 6
 
 
+def test_the_pickle_example_prints_mmsas_measures_of_the_sentiment(run):
+    assert re.search(r"Non0_acc_2 +0\.\d{4}", run("mosei_pickle.py", "--sentiment"))
+
+
 def test_the_transcript_example(run):
     pytest.importorskip("transformers")
     shown = run("mosei_transcripts.py")
