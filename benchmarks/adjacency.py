@@ -5,7 +5,7 @@ their own, and only their voices say who they are, which is the hardest case for
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -15,19 +15,18 @@ import speakergraph as sg
 from benchmarks.isolation import isolated, peak_memory
 from benchmarks.plain_loop import fit, scaled_parts
 from benchmarks.timing import Row
-from benchmarks.workloads import PER_CENTRE, clustered_voices, same_centre_recall
+from benchmarks.workloads import PER_CENTRE, clustered_voices
 from speakergraph.graph.build import unconnected_graph
 from speakergraph.graph.data import first_rows
 from speakergraph.graph.edges import connect
-from speakergraph.graph.knn import LARGEST_EXACT_SEARCH, LARGEST_SMALL_SEARCH, nearest_neighbours
+from speakergraph.graph.knn import nearest_neighbours
 from speakergraph.metrics.emotion import uar
 
-EMOTIONS, WIDTH, STEPS, TRAINING_UTTERANCES = 4, 16, (4, 13), 2000
-SIZES = (1_000, 16_000, 64_000, 1_000_000)
-MOST_DENSE_SPEAKERS = 64_000
+EMOTIONS, WIDTH, STEPS = 4, 16, (4, 13)
+SIZES = (1_000, 16_000, 128_000)
+MOST_DENSE_SPEAKERS = 16_000
 FORMS = {
     "sparse, k=16": ({}, 16),
-    "sparse, k=8": ({}, 8),
     "dense": ({"adjacency": "dense"}, 0),
     "dot": ({"adjacency": "dot"}, 0),
     "dot at each step, as in the paper": ({"adjacency": "dot", "root": False}, 0),
@@ -52,55 +51,42 @@ def generated(count: int, emotions: torch.Tensor) -> Part:
     return nodes, None, clustered_voices(count)
 
 
-def parts(source: int | Path) -> list[Part]:
-    """What to train on and what to predict: of a user's corpus, or generated."""
+def parts(source: Sequence[int] | Path) -> Iterator[Part]:
+    """What to train on, then what to predict: of a user's corpus, or generated at several sizes."""
     if isinstance(source, Path):
-        return [
-            (
-                part.nodes,
-                torch.from_numpy(part.speaker),
-                None if part.voice is None else torch.from_numpy(part.voice),
-            )
-            for part in scaled_parts(sg.load_corpus(source))
-        ]
-    emotions = 0.4 * torch.randn(EMOTIONS, WIDTH)
-    return [generated(count, emotions) for count in (min(TRAINING_UTTERANCES, 2 * source), source)]
+        for part in scaled_parts(sg.load_corpus(source)):
+            voices = None if part.voice is None else torch.from_numpy(part.voice)
+            yield part.nodes, torch.from_numpy(part.speaker), voices
+    else:
+        emotions = 0.4 * torch.randn(EMOTIONS, WIDTH)
+        yield from (generated(count, emotions) for count in (2 * source[0], *source))
 
 
-def measure(source: int | Path, form: str, epochs: int) -> Row:
+def measure(source: Sequence[int] | Path, form: str, epochs: int) -> list[Row]:
     torch.manual_seed(0)
-    (layers, k), (train, test) = FORMS[form], parts(source)
+    (layers, k), (train, *tests), rows = FORMS[form], parts(source), []
     widths = {name: x.shape[1] for name, x in train[0].x.items()}
     model = sg.SaGMN(widths, int(train[0].y.max()) + 1, 32, memory_channels=32, **layers)
     # Batches are made of neighbours in every form, so that each can learn what there is to learn.
-    fit(model, connect(*train, 0 if form == "no edges" else k or 16), epochs, rate=3e-3)
-    row = {"case": form, "utterances": test[0].num_nodes}
-    if k and row["utterances"] > LARGEST_SMALL_SEARCH:
-        # Loading the compiled search is paid once in a process, and is not the cost of a graph.
-        nearest_neighbours(
-            clustered_voices(LARGEST_SMALL_SEARCH + 1), k, row["utterances"] <= LARGEST_EXACT_SEARCH
-        )
-    with peak_memory() as memory:
-        row["graph_s"], data = timed(partial(connect, *test, k))
-        row["inference_s"], output = timed(partial(model.predict, data))
-    row |= {
-        "peak_mb": memory["megabytes"] - memory["before"],
-        "uar": 100 * uar(data.y, output.logits.argmax(1)),
-    }
-    if k == 16 and not isinstance(source, Path):
-        row["same_centre_recall"] = same_centre_recall(*data.edge_index)
-    return row
+    fit(model, connect(*train, 0 if form == "no edges" else 16), epochs, rate=3e-3)
+    # Loading the searches is paid once in a process, and is not the cost of a graph.
+    nearest_neighbours(clustered_voices(200), k, exact=False)
+    for test in tests:
+        row = {"case": form, "utterances": test[0].num_nodes}
+        if form == "dense" and test[1] is None and row["utterances"] > MOST_DENSE_SPEAKERS:
+            continue
+        with peak_memory() as memory:
+            row["graph_s"], data = timed(partial(connect, *test, k))
+            row["inference_s"], output = timed(partial(model.predict, data))
+        row["peak_mb"] = memory["megabytes"] - memory["before"]
+        rows.append(row | {"uar": 100 * uar(data.y, output.logits.argmax(1))})
+    return rows
 
 
 def run(quick: bool, corpus: Path | None = None) -> list[Row]:
     if quick:
-        return [measure(corpus or 200, form, 1) for form in FORMS]
-    cases = [(source, form) for source in ([corpus] if corpus else SIZES) for form in FORMS]
-    return [
-        isolated(measure, *case, 8)
-        for case in cases
-        if corpus or case[1] != "dense" or case[0] <= MOST_DENSE_SPEAKERS
-    ]
+        return [row for form in FORMS for row in measure(corpus or [200], form, 1)]
+    return [row for form in FORMS for row in isolated(measure, corpus or SIZES, form, 8)]
 
 
 def plot(rows: list[Row], path: Path) -> None:

@@ -15,7 +15,7 @@ from torch import Tensor
 from speakergraph.graph.data import first_rows
 from speakergraph.simd import TILE_COLUMNS, compiled, multiply, room_for_sums, spread, threaded
 
-BLOCK_ROWS, BLOCK_COLUMNS = 64, 512
+BLOCK_ROWS, BLOCK_COLUMNS = 32, 256
 # Many equal vectors fall in one cell, of which only this multiple of the mean size is then offered.
 LARGEST_CELL = 8
 SHORTEST_LIST, FOLLOWED, FOLLOWING_ROUNDS = 16, 10, 2
@@ -37,8 +37,9 @@ def _offer(similarity: ndarray, found: ndarray, row: int, other: int, score: flo
 @compiled
 def _gather(block: ndarray, vectors: ndarray, rows: ndarray) -> None:
     for at in range(len(rows)):
-        for j in range(vectors.shape[1]):
-            block[at, j] = vectors[rows[at], j]
+        source, target = vectors[rows[at]], block[at]
+        for j in range(len(source)):
+            target[j] = source[j]
 
 
 @compiled
@@ -47,36 +48,41 @@ def _compare(
     parts: int,
     vectors: ndarray,
     order: ndarray,
-    jobs: ndarray,
+    spans: ndarray,
     similarity: ndarray,
     found: ndarray,
 ) -> None:
-    """For each job, offer the vectors of its second span of ``order`` to those of its first."""
+    """Within each span of ``order``, offer its first vectors to all whose lists this part owns."""
     width = vectors.shape[1]
     block, matrix = (
         np.zeros((BLOCK_ROWS, width), float32),
         np.zeros((BLOCK_COLUMNS // TILE_COLUMNS, width, TILE_COLUMNS), float32),
     )
-    sums = room_for_sums(BLOCK_ROWS, matrix)
-    for job in range(part, len(jobs), parts):
-        for column in range(jobs[job, 2], jobs[job, 3], BLOCK_COLUMNS):
-            others = order[column : min(column + BLOCK_COLUMNS, jobs[job, 3])]
-            for at in range(len(others)):
+    sums, least = room_for_sums(BLOCK_ROWS, matrix), np.empty(BLOCK_COLUMNS, float32)
+    flags = np.zeros(BLOCK_COLUMNS, np.uint8)
+    words = flags.view(np.uint64)
+    for start, stop, offered in spans:
+        owned = order[start:stop][order[start:stop] % parts == part]
+        for column in range(0, len(owned), BLOCK_COLUMNS):
+            listeners, least[:] = owned[column : column + BLOCK_COLUMNS], np.inf
+            for at in range(len(listeners)):
+                least[at] = similarity[listeners[at], -1]
                 for j in range(width):
-                    matrix[at // TILE_COLUMNS, j, at % TILE_COLUMNS] = vectors[others[at], j]
-            used = matrix[: (len(others) + TILE_COLUMNS - 1) // TILE_COLUMNS]
-            for first in range(jobs[job, 0], jobs[job, 1], BLOCK_ROWS):
-                rows = order[first : min(first + BLOCK_ROWS, jobs[job, 1])]
-                _gather(block, vectors, rows)
-                multiply(sums, block, used, len(rows))
-                for at in range(len(rows)):
-                    row, least, better = rows[at], similarity[rows[at], -1], 0
-                    for j in range(len(others)):
-                        better += sums[at, j] > least
-                    for j in range(len(others) if better else 0):
-                        if sums[at, j] > least:
-                            _offer(similarity, found, row, others[j], sums[at, j])
-                            least = similarity[row, -1]
+                    matrix[at // TILE_COLUMNS, j, at % TILE_COLUMNS] = vectors[listeners[at], j]
+            used = matrix[: (len(listeners) + TILE_COLUMNS - 1) // TILE_COLUMNS]
+            for first in range(start, start + offered, BLOCK_ROWS):
+                others = order[first : min(first + BLOCK_ROWS, start + offered)]
+                _gather(block, vectors, others)
+                multiply(sums, block, used, len(others))
+                for at in range(len(others)):
+                    for j in range(len(flags)):
+                        flags[j] = sums[at, j] > least[j]
+                    # Few scores beat a list's last, so their flags are passed over eight at a time.
+                    for word in range(len(words)):
+                        for j in range(8 * word, 8 * word + 8 if words[word] else 0):
+                            if flags[j]:
+                                _offer(similarity, found, listeners[j], others[at], sums[at, j])
+                                least[j] = similarity[listeners[j], -1]
 
 
 @compiled
@@ -131,8 +137,15 @@ def _empty_lists(count: int, k: int) -> tuple[Tensor, Tensor]:
 
 def exact(vectors: Tensor, k: int) -> tuple[Tensor, Tensor]:
     count, threads, lists = len(vectors), torch.get_num_threads(), _empty_lists(len(vectors), k)
-    jobs = [(count * part // threads, count * (part + 1) // threads, 0, count) for part in range(threads)]
-    spread(_compare, _compare_parts, threads, vectors, torch.arange(count), torch.tensor(jobs), *lists)
+    spread(
+        _compare,
+        _compare_parts,
+        threads,
+        vectors,
+        torch.arange(count),
+        torch.tensor([[0, count, count]]),
+        *lists,
+    )
     return lists
 
 
@@ -140,17 +153,12 @@ def within_cells(vectors: Tensor, cells: Tensor, k: int) -> tuple[Tensor, Tensor
     """Compare the vectors that share any of their ``cells [N, probes]``, then follow their neighbours."""
     (count, probes), threads = cells.shape, torch.get_num_threads()
     lists, sizes = _empty_lists(count, max(k, SHORTEST_LIST)), cells.flatten().bincount()
-    # Cell by cell, first the vectors for which it is the nearest, then the second nearest, and so on.
-    keys = (cells * probes + torch.arange(probes)).flatten()
-    order, counts = keys.argsort(stable=True) // probes, keys.bincount(minlength=len(sizes) * probes)
-    first, offered = (
-        first_rows(counts).view(-1, probes),
-        sizes.clamp_max(LARGEST_CELL * len(keys) // len(sizes)),
+    order, offered = (
+        cells.flatten().argsort(stable=True) // probes,
+        sizes.clamp_max(LARGEST_CELL * cells.numel() // len(sizes)),
     )
-    # A vector has one cell of each rank, so within a rank no two threads write to one list.
-    for start, size in zip(first.T, counts.view(-1, probes).T, strict=True):
-        jobs = torch.stack([start, start + size, first[:, 0], first[:, 0] + offered], 1)[size > 0]
-        spread(_compare, _compare_parts, threads, vectors, order, jobs, *lists)
+    spans = torch.stack([first_rows(sizes), sizes.cumsum(0), offered], 1)
+    spread(_compare, _compare_parts, threads, vectors, order, spans, *lists)
     order = cells[:, 0].argsort(stable=True)
     for _ in range(FOLLOWING_ROUNDS):
         spread(_follow, _follow_parts, threads, vectors, order, lists[1][:, :FOLLOWED].clone(), *lists)

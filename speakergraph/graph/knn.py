@@ -12,7 +12,7 @@ from speakergraph.matmul import linear
 # Up to this many, the search is done before the compiled one would have loaded.
 LARGEST_SMALL_SEARCH = 4096
 LARGEST_EXACT_SEARCH = 50_000
-CELLS_PER_ROOT, PROBES = 3.0, 6
+CELLS_PER_ROOT, PROBES = 4.0, 6
 SAMPLE_PER_CELL, K_MEANS_ROUNDS = 20, 3
 
 
