@@ -42,15 +42,15 @@ def nearest_neighbours(vectors: Tensor, k: int, exact: bool | None = None) -> tu
     if exact or sys.platform == "darwin":
         similarity, found = compiled_search.exact(vectors, k)
     else:
-        similarity, found = compiled_search.within_cells(vectors, _nearest_cells(vectors), k)
+        similarity, found = compiled_search.within_cells(vectors, _nearest_cells(vectors, k), k)
     return similarity[:, :k], found[:, :k].long()
 
 
-def _nearest_cells(vectors: Tensor) -> Tensor:
+def _nearest_cells(vectors: Tensor, k: int) -> Tensor:
     """Divide the vectors' directions from their mean by k-means, and return each one's nearest cells."""
     import faiss
 
-    count, mean = min(int(CELLS_PER_ROOT * math.sqrt(len(vectors))), len(vectors)), vectors.mean(0)
+    count, mean = min(int(CELLS_PER_ROOT * math.sqrt(len(vectors))), len(vectors) // k), vectors.mean(0)
     sample = functional.normalize(vectors[:: max(1, len(vectors) // (SAMPLE_PER_CELL * count))] - mean, dim=1)
     k_means = faiss.Kmeans(
         vectors.shape[1], count, niter=K_MEANS_ROUNDS, spherical=True, min_points_per_centroid=1
