@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 # Two microphones in one place, or a mix that pans its voices, stay well under this.
 _LEAST_SWING_DB = 24
-_LOUD_RANGE_DB, _OVER_BLEED_DB = 15, 8
+_LOUD_RANGE_DB, _OVER_BLEED_DB, _OVER_FLOOR_DB = 15, 10, 5
 _SMOOTHING, _LEAST_SPEECH = RATE // 4, RATE // 2
 
 
@@ -33,23 +33,28 @@ def find_parties(clip: Clip, most: int | None = None) -> dict[int | None, Activi
     heard = {channel: _activity(replace(clip, channel=channel)) for channel in range(count)}
     spoken = {channel: found for channel, found in heard.items() if found.is_active.sum() >= _LEAST_SPEECH}
     levels = {channel: _level(found.loudness) for channel, found in spoken.items()}
-    lead = {
-        (one, other): _lead(levels[one], levels[other], spoken[one].is_active)
-        for one in spoken
-        for other in spoken
+    floors = {channel: np.percentile(level, 5) + _OVER_FLOOR_DB for channel, level in levels.items()}
+    leads = {
+        (one, other): (levels[one] - levels[other])[_is_loud(levels[one], floors[one], spoken[one].is_active)]
+        for one, other in permutations(spoken, 2)
     }
+    most_lead = {pair: _near_top(values) for pair, values in leads.items()}
     parties = sorted(spoken, key=lambda channel: -levels[channel].max())
     for louder, softer in combinations(parties.copy(), 2):
-        if {louder, softer} <= {*parties} and lead[louder, softer] + lead[softer, louder] < _LEAST_SWING_DB:
+        swing = most_lead[louder, softer] + most_lead[softer, louder]
+        if {louder, softer} <= {*parties} and swing < _LEAST_SWING_DB:
             parties.remove(softer)
     if len(spoken) != 1 and not 2 <= len(parties) <= (most or count):
         return {None: _activity(clip)}
     if len(spoken) < count:
         logger.info("%s has no speech on channel %s.", clip, some(sorted({*heard} - {*spoken})))
+    own = {channel: spoken[channel].is_active.copy() for channel in sorted(parties)}
     for one, other in permutations(parties, 2):
-        bleed = levels[other] - lead[other, one]
-        spoken[one].is_active[levels[one] < bleed + _OVER_BLEED_DB] = False
-    return {channel: spoken[channel] for channel in sorted(parties)}
+        even, theirs = (most_lead[other, one] - most_lead[one, other]) / 2, leads[other, one]
+        usual_lead = np.median(theirs[theirs > (even + most_lead[other, one]) / 2])  # while they talk alone
+        is_bleed = levels[other] - levels[one] > max(usual_lead - _OVER_BLEED_DB, even)
+        own[one] &= ~(is_bleed | (spoken[other].is_active & (levels[one] < floors[one])))
+    return {channel: Activity(spoken[channel].loudness, own[channel]) for channel in own}
 
 
 def _channel_count(clip: Clip) -> int:
@@ -68,8 +73,11 @@ def _level(loudness: np.ndarray) -> np.ndarray:
     return 10 * np.log10(uniform_filter1d(10 ** (loudness / 10), _SMOOTHING).clip(min=1e-12))
 
 
-def _lead(level: np.ndarray, other: np.ndarray, is_speech: np.ndarray) -> float:
-    """The dB by which a channel's loud speech exceeds another channel, where it does so most."""
-    is_loud = is_speech & (level >= np.sort(level[is_speech])[-_LEAST_SPEECH] - _LOUD_RANGE_DB)
-    leads = np.sort((level - other)[is_loud])
-    return float(leads[-max(_LEAST_SPEECH, len(leads) // 20)])
+def _is_loud(level: np.ndarray, floor: float, is_speech: np.ndarray) -> np.ndarray:
+    """A channel's loudest speech is its own party's, if it has one."""
+    return is_speech & (level >= max(np.sort(level[is_speech])[-_LEAST_SPEECH] - _LOUD_RANGE_DB, floor))
+
+
+def _near_top(values: np.ndarray) -> float:
+    rank = max(_LEAST_SPEECH, len(values) // 20)
+    return float(np.sort(values)[-rank]) if len(values) >= rank else -np.inf

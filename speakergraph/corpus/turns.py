@@ -146,6 +146,7 @@ def write_rttm(rows: pd.DataFrame, path: StrPath) -> None:
 
     A recording is named by its file's stem, or where two share one by its path.
     """
+    rows = rows if "path" in rows else rows.rename(columns={"video_id": "path"})
     rows = rows.reindex(columns=["path", "start", "end", "channel", "speaker"]).fillna({"channel": 0})
     rows = rows[rows["speaker"] != ""].dropna()
     names = _recording_names(list(rows["path"].unique()))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.signal import fftconvolve
 
 from benchmarks.calls import MUSIC, mixed, read_clips, splice, with_bleed
 from benchmarks.diarisation import error_rate
@@ -82,6 +83,18 @@ def test_parties_are_found_in_spite_of_bleed_and_gain(call, gain):
     turns = diarise(with_bleed(channels, np.random.default_rng(0)) * [1, gain], speaker_count=2)
     assert set(zip(turns["channel"], turns["speaker"], strict=True)) == {(0, "voice 1"), (1, "voice 2")}
     assert error_rate([(truth, turns)]) < 0.05
+
+
+@pytest.mark.parametrize("bleed", [0.02, 0.1])
+def test_an_echo_in_a_noisy_channel_is_nobody(call, bleed):
+    channels, truth = call
+    rng = np.random.default_rng(0)
+    echo = rng.normal(size=(3200, 1)) * np.exp(-np.arange(3200) / 600)[:, None]
+    heard = fftconvolve(channels[:, ::-1], bleed * echo / np.linalg.norm(echo), axes=0)[: len(channels)]
+    heard += rng.normal(0, 1e-3, heard.shape)
+    turns = diarise(channels + heard, speaker_count=2)
+    assert ("channel" in turns, error_rate([(truth, turns)]) < 0.06) == (True, True)
+    assert len(find_parties(as_clip(np.c_[channels[:, 0], heard[:, 1]]))) == 1
 
 
 def test_parties_who_talk_at_once_are_both_heard(call):
