@@ -49,7 +49,7 @@ def segments(blocks: Iterable[np.ndarray], speech: bool = True) -> list[tuple[fl
     return [(start, end) for start, end, _ in found] or in_parts(0, len(loudness) / RATE, loudness)
 
 
-def utterances(speaker: np.ndarray, loudness: np.ndarray) -> list[tuple[float, float, int]]:
+def utterances(speaker: np.ndarray, loudness: np.ndarray, held: int = 0) -> list[tuple[float, float, int]]:
     """Cut a recording at its pauses and changes of speaker, in order and without overlap.
 
     A pause is 0.3 s or more. A stretch under 1 s joins a close neighbour of the same speaker, and one over
@@ -58,6 +58,7 @@ def utterances(speaker: np.ndarray, loudness: np.ndarray) -> list[tuple[float, f
     Args:
         speaker: The number of each frame's speaker, or ``NOBODY``.
         loudness: Each frame's.
+        held: A pause of up to this many frames within a speaker's turn is shared by the utterances round it.
 
     Returns:
         Each utterance's start and end in seconds, and its speaker.
@@ -68,12 +69,15 @@ def utterances(speaker: np.ndarray, loudness: np.ndarray) -> list[tuple[float, f
         for stretch in _join_short(list(turn))
     ]
     # Keep a margin for soft onsets and endings, up to the middle of the pause.
-    limits = [0, *((before[1] + after[0]) // 2 for before, after in pairwise(joined)), len(loudness)]
+    padded = [[max(start - _MARGIN, 0), min(end + _MARGIN, len(loudness))] for start, end in joined]
+    for ((earlier, end), (start, _)), (before, after) in zip(pairwise(joined), pairwise(padded), strict=True):
+        if before[1] > after[0] or (start - end <= held and speaker[earlier] == speaker[start]):
+            before[1] = after[0] = (end + start) // 2
     smooth = _smoothed(loudness)
     return [
         (first / RATE, last / RATE, int(speaker[start]))
-        for (start, end), (earliest, latest) in zip(joined, pairwise(limits), strict=False)
-        for first, last in _cut_long(max(start - _MARGIN, earliest), min(end + _MARGIN, latest), smooth)
+        for (start, _), span in zip(joined, padded, strict=True)
+        for first, last in _cut_long(span[0], span[1], smooth)
     ]
 
 

@@ -36,6 +36,7 @@ Parties = dict[int | None, Activity]
 MOST_SPEAKERS = 100
 # These lengths are in frames. No window spans a pause, since a speaker may change there.
 _WINDOW, _HOP, _SHORTEST_WINDOW, _PAUSE, _QUIET = round(WINDOW_SECONDS * RATE), 40, 15, 8, 5
+_HELD_PAUSE = 60  # a speaker who goes on within this has kept their turn
 _DB_A_SECOND = 60  # how much quieter a moment must be to draw a change of speaker to it
 # What a change of speaker must gain, in cosines of whole windows.
 _CHANGE_COST, _CHANGE_COST_AT_PAUSE = 0.12, 0.06
@@ -82,7 +83,7 @@ def find_turns(
         (start, end, channel, f"{channel} {speaker}")
         for channel, activity in parties.items()
         for start, end, speaker in utterances(
-            _frame_speakers(activity, spans[channel], scores[channel]), activity.loudness
+            _frame_speakers(activity, spans[channel], scores[channel]), activity.loudness, _HELD_PAUSE
         )
     ]
     turns = pd.DataFrame(sorted(rows), columns=["start", "end", "channel", "speaker"])

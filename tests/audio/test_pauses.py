@@ -30,6 +30,12 @@ def test_unbroken_sound_is_cut_where_it_is_quietest():
     assert 6 < first[1] == second[0] < 6.2
 
 
+def test_utterances_end_with_their_speaker_and_share_the_pauses_within_a_turn():
+    speaker = np.repeat([0, -1, 0, 1, -1, 0], [100, 50, 100, 100, 50, 100])
+    found = pauses.utterances(speaker, np.zeros(len(speaker)), held=60)
+    assert found == [(0, 2.5, 0), (2.5, 5, 0), (5, 7.2, 1), (7.8, 10, 0)]
+
+
 def test_silence_is_covered_so_that_it_is_marked():
     assert segments([np.zeros(25 * 16_000, np.float32)]) == [(0, 10), (10, 20), (20, 25)]
 
