@@ -18,7 +18,7 @@ This page is made from the docstrings. After changing one, run `python scripts/a
 """
 # Each exported name goes to the section of its package. These are imported from their modules.
 SECTIONS = {
-    "Recognising emotion": (["emotion", "report"], ["emotion.settings:Settings"]),
+    "Recognising emotion": (["emotion", "report"], ["emotion.settings:Settings", "emotion.session:Session"]),
     "Corpora": (["corpus"], ["corpus.generated:generate_corpus"]),
     "Models": (["nn"], ["nn.utterance_model:UtteranceModel"]),
     "Graphs": (["graph"], []),
