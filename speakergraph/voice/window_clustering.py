@@ -17,7 +17,7 @@ _SMALL_GROUP_WEIGHT, _LARGE_GROUP = 0.55, 25
 _LINK_WEIGHT, _FEWEST_LINKS, _NEARBY_SECONDS = 0.1, 6, 2.0
 _PITCH_WEIGHT, _MOST_OCTAVES = 0.6, 0.6
 # A longer recording is grouped from an even sample, which weighs as a few minutes do.
-_MOST_WINDOWS, _MOST_WEIGHT = 2000, 300
+_MOST_WINDOWS, _MOST_WEIGHT = 2000, 150
 _LEAST_WEIGHT = 1.2  # of a speaker, in whole windows
 _ROUNDS = 2
 
