@@ -23,7 +23,7 @@ from speakergraph.voice.window_clustering import Windows, speaker_centres
 
 # None of these speakers guided a choice.
 CORPORA = {"crema-d": ["test"], "emovo": [], "nemo": []}
-CALLS, CALLS_FOR_PEER, CALLS_FOR_EMOTION, CALLS_ON_CHANNELS, SOLOS = 18, 3, 6, 3, 12
+CALLS, CALLS_FOR_PEER, CALLS_FOR_EMOTION, CALLS_ON_CHANNELS, SOLOS = 18, 3, 6, 6, 12
 Call = tuple[np.ndarray, pd.DataFrame]
 
 
