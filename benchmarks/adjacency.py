@@ -23,7 +23,7 @@ from speakergraph.graph.knn import nearest_neighbours
 from speakergraph.metrics.emotion import uar
 
 EMOTIONS, WIDTH, STEPS = 4, 16, (4, 13)
-SIZES = (1_000, 16_000, 128_000)
+SIZES = (1_000, 16_000, 64_000)
 MOST_DENSE_SPEAKERS = 16_000
 FORMS = {
     "sparse, k=16": ({}, 16),
