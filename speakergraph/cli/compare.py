@@ -57,9 +57,10 @@ def compare(
     write_report(outcome, out / "report.html")
 
     tables = Tables(outcome.results)
+    mmsa = tables.mmsa()
     for title, table in {
         f"Scores{' in %' * (not tables.rated)} on {tables.protocol()}": tables.totals(),
-        "As MMSA prints them": tables.mmsa(),
+        "As MMSA prints them": mmsa if mmsa.empty else mmsa.set_index("model").T.reset_index(names=""),
         f"Test {tables.main_name} by what is predicted together": tables.conditions(),
     }.items():
         if not table.empty:

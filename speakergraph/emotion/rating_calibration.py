@@ -28,7 +28,9 @@ PRIOR_STRENGTH = {
     "readings": 3.0,
     "log_prior_count": 1.0,
 }
-HARM_PENALTY = 30.0
+# The weights on the squares by which neighbours raise the error, and lower the concordance. The error alone
+# would hardly notice a level being flattened.
+HARM_PENALTY, DISCORD_PENALTY = 30.0, 1000.0
 # A speaker's utterances share one bias, so together they are worth at most this many independent ones.
 MOST_ROWS_A_SPEAKER = 12
 # What is assumed before valid is seen: how much of a rating an estimate follows, and the variance of a bias.
@@ -110,7 +112,7 @@ def _fit_gate(
     weight: float,
 ) -> None:
     """Minimise the error in all kinds of neighbourhood, with a penalty on each in which they harm."""
-    reading = Reading(*map(torch.cat, zip(*(each._replace(memory=y) for each in readings), strict=True)))
+    reading = Reading(*map(torch.cat, zip(*readings, strict=True)))
     assert reading.alone is not None
     natural, truth = len(readings) - len(staged), y.repeat(len(readings), 1)
     rewards = y.new_tensor([1.0] * natural + [STAGED_REWARD / y.shape[1]] * len(staged))
@@ -121,12 +123,21 @@ def _fit_gate(
         _is_exception(y, data.speaker.to(y.device)) for data in staged
     ]
     kind = (kind + torch.cat(exceptions).long()) * y.shape[1] + torch.arange(y.shape[1], device=y.device)
-    unhelped = _squared_errors(network.calibrated(reading.alone), truth)
+
+    def losses(outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Each squared error, and for each graph and rating about one less the concordance."""
+        errors = _squared_errors(outputs, truth)
+        squares = _squared_errors(outputs, 0 * truth) + truth.nan_to_num().square()
+        return errors, errors.view(-1, *y.shape).sum(1) / squares.view(-1, *y.shape).sum(1).clamp_min(1e-9)
+
+    errors_alone, discord_alone = losses(network.calibrated(reading.alone))
 
     def objective() -> Tensor:
-        errors = _squared_errors(network(reading), truth)
-        harm = scatter((errors - unhelped).flatten(), kind.flatten(), reduce="mean").relu()
-        return weight * (rewards @ errors.sum(1) + len(y) * HARM_PENALTY * harm.square().sum())
+        errors, discord = losses(network(reading))
+        harm = scatter((errors - errors_alone).flatten(), kind.flatten(), reduce="mean")
+        penalty = HARM_PENALTY * harm.relu().square().sum()
+        penalty += DISCORD_PENALTY * (discord - discord_alone).relu().square().sum()
+        return weight * (rewards @ errors.sum(1) + len(y) * penalty)
 
     fitted = {name: getattr(gate, name) for name in ("variety", "readings", "log_prior_count")}
     minimise(objective, fitted, PRIOR_STRENGTH)

@@ -144,6 +144,12 @@ def test_the_commands_go_from_a_manifest_to_scores(tmp_path, capsys, without_cam
     assert "always the mean" in run("train", manifest, "--out", out, *options)
     header = run("predict", manifest, "--run", out).splitlines()[0]
     assert header.startswith("path,speaker,Emo Act,happy")
+    recognizer = sg.EmotionRecognizer.load(out)
+    session, clips = recognizer.session(), [tmp_path / path for path in table["path"][:4]]
+    live = [session.add(clip, "ann") for clip in clips][-1]
+    together = recognizer.predict(pd.DataFrame({"path": clips, "speaker": "ann"}))
+    assert live["happy"] == pytest.approx(together["happy"].iloc[-1], abs=1e-3)
+    assert sg.summarise(together)["happy"].between(1, 5).all()
     table.drop(columns="happy").to_csv(tmp_path / "fewer.csv", index=False)
     scores = json.loads(run("evaluate", tmp_path / "fewer.csv", "--run", out, "--json"))
     assert scores["per_rating"]["Emo Act"]["correlation"] > 0.7
