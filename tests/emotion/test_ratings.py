@@ -149,7 +149,7 @@ def test_the_commands_go_from_a_manifest_to_scores(tmp_path, capsys, without_cam
     live = [session.add(clip, "ann") for clip in clips][-1]
     together = recognizer.predict(pd.DataFrame({"path": clips, "speaker": "ann"}))
     assert live["happy"] == pytest.approx(together["happy"].iloc[-1], abs=1e-3)
-    assert sg.summarise(together)["happy"].between(1, 5).all()
+    assert sg.summarise(together)["mean_happy"].between(1, 5).all()
     table.drop(columns="happy").to_csv(tmp_path / "fewer.csv", index=False)
     scores = json.loads(run("evaluate", tmp_path / "fewer.csv", "--run", out, "--json"))
     assert scores["per_rating"]["Emo Act"]["correlation"] > 0.7
