@@ -11,10 +11,15 @@ from speakergraph.corpus.headers import USUAL_EMOTIONS
 from speakergraph.errors import InputError, some
 
 _LEAST_SHARED_RANGE = 0.4
+_MOST_APART_ODDS = 5
+APART = " APART"  # no label has capitals
 
 
 def combine(corpora: Sequence[Corpus], numbers: Sequence[int], **fields: Any) -> Corpus:
     """Join the rows of ``corpora``, whose features must be of one kind.
+
+    A corpus of one emotion, such as everyday speech, gets a class of its own, named with ``APART``, if others
+    show that emotion too. As one class with theirs, it would teach that any unfamiliar room means neutral.
 
     Args:
         corpora: Their speakers stay apart, even under one name.
@@ -33,7 +38,12 @@ def combine(corpora: Sequence[Corpus], numbers: Sequence[int], **fields: Any) ->
     names = [
         [spelling.setdefault(USUAL_EMOTIONS.get(name, name), name) for name in c.emotions] for c in corpora
     ]
-    emotions = sorted(spelling.values()) if labels[0].ndim == 1 else list(spelling.values())
+    among_others = {name for own in names if len(own) > 1 for name in own}
+    if labels[0].ndim == 1:
+        names = [[own[0] + APART] if len(own) == 1 and own[0] in among_others else own for own in names]
+    emotions = (
+        sorted({name for own in names for name in own}) if labels[0].ndim == 1 else list(spelling.values())
+    )
     y = [
         np.array([*map(emotions.index, own), -1])[y]
         if y.ndim == 1
@@ -57,6 +67,27 @@ def combine(corpora: Sequence[Corpus], numbers: Sequence[int], **fields: Any) ->
         voice = np.concatenate(voices) if len(voices) == len(corpora) else None
         fields |= {"emotions": emotions, "y": np.concatenate(y), "rated": corpora[0].rated}
         return writer.finish(pd.concat(tables), voice=voice, **fields)
+
+
+def merged_emotions(classes: Sequence[str]) -> list[str]:
+    """The emotions that ``classes`` stand for."""
+    return [name for name in classes if not name.endswith(APART)]
+
+
+def merged_probabilities(probabilities: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """Add each class that was kept apart to its emotion: ``[N, classes]`` to ``[N, emotions]``.
+
+    It counts for at most five times the emotion's own probability. Sounding like everyday speech then makes
+    neutral likelier, but cannot overrule plain anger in a room that is merely new.
+    """
+    if (emotions := merged_emotions(classes)) == list(classes):
+        return probabilities
+    merged = probabilities[:, [classes.index(name) for name in emotions]]
+    for name, apart in zip(classes, probabilities.T, strict=True):
+        if name.endswith(APART):
+            own = merged[:, emotions.index(name.removesuffix(APART))]
+            own += np.minimum(apart, _MOST_APART_ODDS * own)
+    return merged / merged.sum(axis=1, keepdims=True)
 
 
 def _check_scales(corpora: Sequence[Corpus]) -> None:
@@ -91,9 +122,11 @@ def row_weights(corpus: Corpus) -> np.ndarray:
 def rival_emotions(corpus: Corpus) -> np.ndarray:
     """``[N, C]``: the emotions that each row's label was chosen among, which are those of its corpus.
 
-    A corpus of one emotion, such as everyday speech, says that its rows show none of the others.
+    A corpus of one emotion, such as everyday speech, is told from all the others.
     """
     numbers = corpus.table["corpus"].to_numpy()
     shown = np.zeros((numbers.max() + 1, len(corpus.emotions) + 1), bool)
     shown[numbers, corpus.y] = True
-    return (shown[:, :-1] | (shown[:, :-1].sum(axis=1, keepdims=True) == 1))[numbers]
+    shown = shown[:, :-1]
+    is_single = shown.sum(axis=1) == 1
+    return (shown | is_single[:, None] | shown[is_single].any(axis=0))[numbers]

@@ -79,8 +79,7 @@ def load_corpus(
     """
     paths, scales = sources.named_paths(inputs), None if ratings is None else Ratings.of(ratings)
     default_voices = cache(partial(_default_voice_encoder, device))
-    # The shipped run takes the default voices, and hears only speech.
-    speech = front_end is None or "speech" in front_end or front_end.get("voice") == {"name": "default"}
+    speech = front_end is None or "speech" in front_end
     cutter = Cutter(default_voices, speech, diarise, speaker_count, turns)
     transcribe = bool(transcribe or transcriber or language)
     if ready := next((path for path in paths if is_corpus(path) or _is_mosei(path)), None):

@@ -62,9 +62,9 @@ class LinearPath(torch.nn.Module):
         x = x / spread
         centres = (share * y).T @ x / (share * y).sum(0)[:, None].clamp_min(1e-9)
         residual, middle = x - y @ centres, centres.mean(0)
-        residual -= (1 - _label_share_of_speakers(y, speaker) ** 0.5) * scatter(
-            residual, speaker, reduce="mean"
-        )[speaker]
+        if "weight" not in train:  # between corpora and scenes, every difference of speakers is noise
+            means = scatter(residual, speaker, reduce="mean")
+            residual -= (1 - _label_share_of_speakers(y, speaker) ** 0.5) * means[speaker]
         residual *= share.sqrt()
         variances, axes = torch.linalg.eigh(weight_gradient(residual, residual).double() / len(x))
         contrasts = (centres - middle).double() @ axes

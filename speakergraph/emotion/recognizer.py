@@ -13,6 +13,7 @@ import torch
 
 from speakergraph import storage
 from speakergraph.audio.augmentation import Augmentation
+from speakergraph.corpus.combining import merged_emotions, merged_probabilities
 from speakergraph.corpus.corpus import Corpus, is_corpus
 from speakergraph.corpus.identity import sketches
 from speakergraph.corpus.ratings import Ratings
@@ -45,7 +46,8 @@ from speakergraph.emotion.session import MEMORY, Session
 from speakergraph.emotion.settings import Settings, choose_settings, not_applicable
 from speakergraph.emotion.training_set import learnt_parts, training_corpora, training_set
 from speakergraph.errors import InputError
-from speakergraph.features.encoding import NO_SPEECH, AudioEncoder
+from speakergraph.features.encoding import NO_SPEECH, AudioEncoder, speech_margin
+from speakergraph.features.rehearing import can_be_reheard, reheard
 from speakergraph.nn.pamfn import PAMFN
 from speakergraph.nn.utterance_model import Reading
 from speakergraph.storage import StrPath
@@ -96,7 +98,7 @@ class EmotionRecognizer:
 
     @property
     def emotions_(self) -> list[str]:
-        return self._record["emotions"]
+        return merged_emotions(self._record["emotions"])
 
     @property
     def rated_(self) -> bool:
@@ -228,6 +230,13 @@ class EmotionRecognizer:
             device=str(self.device),
             **options,
         )
+        # It was prepared with another cut round its speech. Without its recordings, that will have to do.
+        if (
+            "audio" in front_end
+            and speech_margin(corpus.front_end) != speech_margin(front_end)
+            and can_be_reheard(corpus)
+        ):
+            corpus = reheard(corpus, front_end, str(self.device))
         is_other = corpus.voice is not None and has_campplus_voices(corpus) != is_campplus(
             front_end.get("voice")
         )
@@ -265,7 +274,7 @@ class EmotionRecognizer:
         corpus = self.corpus(inputs, alone)
         if not corpus.lengths.any():
             return _for_every_row(corpus, np.empty((0, len(self.emotions_))))
-        return _for_every_row(corpus, self.network_.probabilities(self._reading(corpus, alone)))
+        return _for_every_row(corpus, self.probabilities_of(self._reading(corpus, alone)))
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """Return class numbers ``[N]``, or for multi-label emotions 0 and 1 in ``[N, C]``; -1 for NaN.
@@ -343,7 +352,7 @@ class EmotionRecognizer:
         """Return the decisions and probabilities in each condition, for a corpus with the run's labels."""
         graphs, answers = evaluation_graphs(Utterances.of(corpus), self.settings), {}
         for name, reading in zip(graphs, self.network_.read(graphs.values()), strict=True):
-            probabilities = _for_every_row(corpus, self.network_.probabilities(reading))
+            probabilities = _for_every_row(corpus, self.probabilities_of(reading))
             answers[name] = Answers(self.decide(probabilities), probabilities)
         return answers
 
@@ -354,7 +363,7 @@ class EmotionRecognizer:
 
     @classmethod
     def load(cls, folder: StrPath | None = None, device: str | None = None) -> Self:
-        """Open a stored run; by default the shipped one, which learnt six emotions from acted English."""
+        """Open a stored run; by default the shipped one, which knows six emotions."""
         self = cls(device=device)._read(Path(folder or SHIPPED_RUN))
         if not folder:
             self._record["front_end"]["voice"] = DEFAULT_VOICES
@@ -368,6 +377,10 @@ class EmotionRecognizer:
         # A corpus of format 1 does not name its voice encoder, which was the shipped GhostVLAD.
         is_ghostvlad = recorded["name"] == VoiceEncoder.NAME if recorded else self._record["has_voice"]
         return VoiceEncoder.shipped() if is_ghostvlad else None
+
+    def probabilities_of(self, reading: Reading) -> np.ndarray:
+        """Return ``[N, C]`` calibrated probabilities for what ``network_`` has read."""
+        return merged_probabilities(self.network_.probabilities(reading), self._record["emotions"])
 
     def _reading(self, corpus: Corpus, alone: bool) -> Reading:
         utterances = Utterances.of(corpus)

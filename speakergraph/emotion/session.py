@@ -17,7 +17,7 @@ from speakergraph.audio.decoding import decode
 from speakergraph.corpus.pooling import pool_steps
 from speakergraph.emotion.graphs import uses_voices
 from speakergraph.errors import InputError, refuse
-from speakergraph.features.encoding import AudioEncoder, Encoding
+from speakergraph.features.encoding import AudioEncoder, Encoding, speech_margin
 from speakergraph.features.extraction import voice_matrix
 from speakergraph.features.front_ends import make_audio_encoder, make_text_encoder
 from speakergraph.features.transcription import choose_transcriber
@@ -76,7 +76,7 @@ class Session:
             raise InputError("A session takes audio, which this run was not trained on. Use predict.")
         self._recognizer, self._own_voice_encoder = recognizer, voice_encoder
         self._device = device = str(recognizer.device)
-        self._speech, self._widths = "speech" in front_end, recognizer.network_.standardize.widths
+        self._margin, self._widths = speech_margin(front_end), recognizer.network_.standardize.widths
         self._audio = make_audio_encoder(audio_encoder, front_end["audio"], device)
         self._text = (
             make_text_encoder(text_encoder, front_end["text"], device) if "text" in front_end else None
@@ -112,7 +112,7 @@ class Session:
             check_span(clip, duration(clip))
             clip = as_clip(decode(clip))
         needs_voice = self._hears_everyone or not name
-        encoding = Encoding([clip], [self._audio, *([self._voice] if needs_voice else [])], self._speech)
+        encoding = Encoding([clip], [self._audio, *([self._voice] if needs_voice else [])], self._margin)
         [(arrays, note)] = encoding
         refuse(list(encoding.faults.values()))
         if self._transcriber and not text:
@@ -154,7 +154,7 @@ class Session:
         reading, new.kept = network.read_next(node, graph, [utterances[row].kept for row in nodes[:-1]])
         self._has_forgotten |= len(self._heard) == self._heard.maxlen
         self._heard.append(new)
-        return new.speaker, network.probabilities(reading)
+        return new.speaker, self._recognizer.probabilities_of(reading)
 
     def _name_voices(self, utterances: list[_Utterance]) -> None:
         """Group all the unnamed utterances afresh, since the newest may show two groups to be one speaker."""

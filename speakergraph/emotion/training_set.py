@@ -9,13 +9,13 @@ import numpy as np
 
 from speakergraph.audio.augmentation import Augmentation
 from speakergraph.corpus.combining import combine
-from speakergraph.corpus.corpus import Corpus, CorpusWriter
+from speakergraph.corpus.corpus import Corpus
 from speakergraph.emotion.graphs import found_speakers, split_corpus
 from speakergraph.emotion.inputs import Source, labelled_corpus
 from speakergraph.emotion.scoring import LEARNT_PARTS
-from speakergraph.errors import InputError, refuse
-from speakergraph.features.encoding import Encoding
-from speakergraph.features.front_ends import make_audio_encoder, same_features
+from speakergraph.errors import InputError
+from speakergraph.features.front_ends import same_features
+from speakergraph.features.rehearing import reheard
 
 
 def training_corpora(inputs: Source | Sequence[Source], **options: Any) -> list[Corpus]:
@@ -68,20 +68,5 @@ def _augmented(corpus: Corpus, copy: int, augmentation: Augmentation, device: st
     is_wanted = (corpus.table["split"] == "train").to_numpy() & corpus.labelled & corpus.present["audio"]
     corpus = corpus.select(is_wanted & np.array([clip is not None for clip in corpus.clips()]))
     names = corpus.table["speaker"].where(corpus.table["speaker"] != "", corpus.table["id"])
-    encoding = Encoding(
-        [clip for clip in corpus.clips() if clip],
-        [make_audio_encoder(None, corpus.front_end["audio"], device)],
-        "speech" in corpus.front_end,
-        augmentation,
-        [zlib.crc32(f"{name} {copy}".encode(errors="replace")) for name in names],
-    )
-    refuse(list(encoding.faults.values()))
-    with CorpusWriter(None, corpus.widths, source=corpus.source) as writer:
-        for row, (arrays, _) in enumerate(encoding):
-            steps = {name: corpus.steps(name, row) for name, has in corpus.present.items() if has[row]}
-            writer.add(steps | {"audio": arrays[0]} if arrays else {}, len(arrays[0]) if arrays else None)
-        refuse(list(encoding.faults.values()))
-        made = writer.finish(corpus.table)
-    return replace(
-        corpus, features=made.features, start=made.start, lengths=made.lengths, present=made.present
-    )
+    scenes = [zlib.crc32(f"{name} {copy}".encode(errors="replace")) for name in names]
+    return reheard(corpus, corpus.front_end, device, augmentation, scenes)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -48,13 +48,19 @@ class Encoded(NamedTuple):
     note: str = ""
 
 
+def speech_margin(front_end: Mapping[str, Any]) -> float | None:
+    """The seconds that a front end hears round a clip's speech, or None if it hears the whole clip."""
+    return front_end["speech"]["margin"] if "speech" in front_end else None
+
+
 class Encoding:
     """Clips on their way through encoders, which never see a silent one. Audio in memory is never cached.
 
     Args:
         clips: The clips.
         encoders: The encoders.
-        speech: Whether they hear only each clip's speech, and never a clip without any.
+        margin: With a number, they hear only each clip's speech and that many seconds round it, and never a
+            clip without any. An encoder may have a wider ``margin`` of its own, in samples.
         augmentation: Puts each clip in its one of ``scenes`` first.
 
     Attributes:
@@ -66,15 +72,20 @@ class Encoding:
         self,
         clips: Sequence[Clip],
         encoders: Sequence[AudioEncoder],
-        speech: bool = False,
+        margin: float | None = None,
         augmentation: "Augmentation | None" = None,
         scenes: Sequence[int] = (),
     ) -> None:
         self.clips, self.encoders = clips, encoders
-        self.speech, self.augmentation, self.scenes = speech, augmentation, scenes
-        treatment = [speech, augmentation and augmentation.settings]
+        self.speech, self.augmentation, self.scenes = margin is not None, augmentation, scenes
+        self._margins = [
+            max(round((margin or 0) * SAMPLE_RATE), getattr(encoder, "margin", 0)) for encoder in encoders
+        ]
         self.faults: dict[int, str] = {}
-        self._caches = [FeatureCache([encoder.settings, *treatment]) for encoder in encoders]
+        self._caches = [
+            FeatureCache([encoder.settings, self.speech and samples, augmentation and augmentation.settings])
+            for encoder, samples in zip(encoders, self._margins, strict=True)
+        ]
         self._uncached: dict[tuple[int, int], dict[str, np.ndarray]] = {}
         self._stamps: dict[Path, tuple[int, int] | None] = {}
         self._keys: list[list[Any] | None] = []
@@ -147,13 +158,13 @@ class Encoding:
     def _encode(self, clips: Iterable[tuple[int, Decoded]], afresh: bool = False) -> None:
         for batch in _batches(clips):
             spans = self._spans({row: decoded.samples for row, decoded in batch.items()})
-            treated = {row: self._treated(row, batch[row].samples, span) for row, span in spans.items()}
             for slot, (encoder, cache) in enumerate(zip(self.encoders, self._caches, strict=True)):
                 rows = [row for row in batch if afresh or not cache.has(self._keys[row])]
-                heard, audible = [row for row in spans if row in rows], treated
-                if (margin := getattr(encoder, "margin", 0)) and self.speech and not self.augmentation:
-                    audible = {row: _widened(batch[row].samples, spans[row], margin) for row in heard}
-                arrays = encoder([audible[row] for row in heard]) if heard else []
+                heard = [row for row in spans if row in rows]
+                audible = [
+                    self._treated(row, batch[row].samples, spans[row], self._margins[slot]) for row in heard
+                ]
+                arrays = encoder(audible) if heard else []
                 features = dict(zip(heard, arrays, strict=True))
                 for row in rows:
                     entry = {"damaged": np.array(batch[row].is_damaged)}
@@ -173,13 +184,12 @@ class Encoding:
         spans = zip(clips, find_speech(list(clips.values())) if self.speech else whole, strict=True)
         return {row: span for row, span in spans if span}
 
-    def _treated(self, row: int, samples: np.ndarray, span: slice) -> np.ndarray:
+    def _treated(self, row: int, samples: np.ndarray, span: slice, margin: int) -> np.ndarray:
+        if self.speech and margin:  # digital silence is left out, so that padding changes nothing
+            first = max(span.start - margin, 0)
+            sounding = np.flatnonzero(samples[first : span.stop + margin])
+            span = slice(first + sounding[0], first + sounding[-1] + 1)
         return self.augmentation(samples, span, self.scenes[row]) if self.augmentation else samples[span]
-
-
-def _widened(samples: np.ndarray, span: slice, margin: int) -> np.ndarray:
-    """Digital silence is left out, so that padding changes nothing."""
-    return np.trim_zeros(samples[max(span.start - margin, 0) : span.stop + margin])
 
 
 def encode_clips(

@@ -11,7 +11,14 @@ from speakergraph.corpus.corpus import Corpus, CorpusWriter
 from speakergraph.corpus.labels import shown_labels
 from speakergraph.corpus.manifest import Manifest
 from speakergraph.errors import InputError, refuse, some
-from speakergraph.features.encoding import NO_SPEECH, UNREADABLE, AudioEncoder, Encoded, Encoding
+from speakergraph.features.encoding import (
+    NO_SPEECH,
+    UNREADABLE,
+    AudioEncoder,
+    Encoded,
+    Encoding,
+    speech_margin,
+)
 from speakergraph.features.faces import read_faces
 from speakergraph.features.front_ends import make_audio_encoder, make_text_encoder
 from speakergraph.progress import tracked
@@ -21,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 COLUMN_OF = {"text": "text", "visual": "visual", "audio": "path"}
 FACE_STEP_SECONDS = 0.2
+SPEECH_MARGIN = 0.6  # seconds: breaths and soft endings show emotion too
 MAX_TRANSCRIPT_CHARACTERS = 50_000
 _OTHER_SOUNDS_SHARE, _OTHER_SOUNDS_SHARE_OF_CLASS = 0.04, 0.15  # the detector misses up to 2% of acted speech
 
@@ -59,8 +67,8 @@ def extract(
         heard = [row for row, clip in enumerate(manifest.clips) if clip and encoders]
         clips = [clip for clip in manifest.clips if clip and encoders]
         # Cut to its speech, a row's audio would no longer be in step with its face.
-        speech = bool(recorded.get("speech") if front_end else "visual" not in read)
-        encoding = Encoding(clips, encoders, speech)
+        margin = speech_margin(recorded) if front_end else None if "visual" in read else SPEECH_MARGIN
+        speech, encoding = margin is not None, Encoding(clips, encoders, margin)
         overlong = _overlong_transcripts(manifest) if "text" in read else []
 
         def check() -> None:
@@ -106,7 +114,7 @@ def extract(
             front_end=made
             | ({"voice": voice_encoder.settings} if voice_encoder and voices else {})
             | ({"transcriber": dict(transcriber)} if transcriber and "text" in made else {})
-            | ({"speech": "silero"} if speech and "audio" in made else {}),
+            | ({"speech": {"margin": margin}} if speech and "audio" in made else {}),
         )
     _report_notes(corpus)
     return corpus

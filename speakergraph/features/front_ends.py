@@ -26,7 +26,7 @@ def make_audio_encoder(
                 f"The run was trained on the audio features {dict(recorded)}, not {choice.settings}."
             )
         return choice
-    if recorded and recorded.get("name") != LOGMEL and not {"name", "revision", "layers"} <= set(recorded):
+    if recorded and not is_named_encoder(recorded):
         raise InputError(
             f"The run was trained on your own audio encoder, {dict(recorded)}. "
             "Pass that encoder to load_corpus, and give the run the corpus."
@@ -39,6 +39,11 @@ def make_audio_encoder(
     if settings.get("name") == LOGMEL:
         return LogMelEncoder(**{key: value for key, value in settings.items() if key != "name"})
     return PretrainedEncoder(**settings, device=device)
+
+
+def is_named_encoder(recorded: Recorded) -> bool:
+    """Whether an audio encoder can be made again from its record, as a user's own cannot."""
+    return recorded.get("name") == LOGMEL or {"name", "revision", "layers"} <= set(recorded)
 
 
 def make_text_encoder(

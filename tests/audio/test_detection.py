@@ -17,6 +17,7 @@ from speakergraph.audio.detection import find_speech, recording_probabilities
 from speakergraph.audio.pauses import segments
 from speakergraph.audio.silero import speech_probabilities
 from speakergraph.corpus.generated import generate_recordings
+from speakergraph.features.rehearing import reheard
 from tests.features.samples import noise, sound, write_wav
 
 DIAL_TONE = (np.sin(np.outer(np.arange(48_000) * np.pi / 8000, [350, 440])).sum(1) / 5).astype(np.float32)
@@ -72,7 +73,7 @@ def test_a_row_without_speech_is_marked_unless_such_sounds_are_labelled(speech, 
     ]
     corpus = sg.load_corpus(paths, audio_encoder="logmel")
     assert (list(corpus.table["note"]), corpus.lengths[1]) == (["", "no speech"], 0)
-    assert 10 < corpus.lengths[0] <= len(speech) / 1600 + 1
+    assert 15 < corpus.lengths[0] <= len(speech) / 1600 + 1
     sounds = sg.load_corpus(
         pd.DataFrame({"path": paths, "emotion": ["talk", "tone"]}), audio_encoder="logmel"
     )
@@ -111,3 +112,13 @@ def test_a_run_for_speech_gives_prepared_sounds_no_emotion(shared_data, tmp_path
     for inputs in (path, sg.load_corpus(path, audio_encoder="logmel")):
         [row] = run.predict(inputs).to_dict("records")
         assert (pd.isna(row["prediction"]), row["note"]) == (True, "no speech")
+
+
+def test_a_prepared_corpus_is_cut_again_as_the_run_was(speech, tmp_path):
+    path = write_wav(tmp_path / "a.wav", np.concatenate([noise(32_000) / 100, speech, noise(32_000) / 100]))
+    prepared = sg.load_corpus(path, audio_encoder="logmel")
+    for cut in ({}, {"speech": {"margin": 0}}):
+        front_end = {"audio": prepared.front_end["audio"]} | cut
+        expected = sg.load_corpus(path, front_end=front_end)
+        assert expected.lengths != prepared.lengths
+        np.testing.assert_equal(reheard(prepared, front_end, "cpu").features, expected.features)

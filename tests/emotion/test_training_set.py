@@ -8,7 +8,7 @@ import torch
 import speakergraph as sg
 from speakergraph.audio.augmentation import Augmentation
 from speakergraph.cli.app import main
-from speakergraph.corpus.combining import combine, rival_emotions, row_weights
+from speakergraph.corpus.combining import APART, combine, merged_probabilities, rival_emotions, row_weights
 from speakergraph.corpus.generated import generate_corpus, generate_recordings
 from speakergraph.emotion.losses import BalancedLoss
 from speakergraph.emotion.training_set import learnt_parts, training_set
@@ -41,7 +41,16 @@ def test_emotions_are_joined_by_name_and_speakers_are_kept_apart(whole):
     assert joined.table["speaker"].nunique() == sum(part.table["speaker"].nunique() for part in parts)
     np.testing.assert_array_equal(joined.steps("audio", len(parts[0])), parts[1].steps("audio", 0))
     firsts = np.cumsum([0, len(parts[0]), len(parts[1])])
-    assert rival_emotions(joined)[firsts].astype(int).tolist() == [[1, 0, 0, 1], [1, 1, 0, 0], [1, 1, 1, 1]]
+    assert rival_emotions(joined)[firsts].astype(int).tolist() == [[1, 0, 1, 1], [1, 1, 1, 0], [1, 1, 1, 1]]
+
+
+def test_a_corpus_of_one_emotion_is_a_class_apart_that_counts_as_that_emotion(whole):
+    everyday = only(generate_corpus(20, 24, widths={"audio": 12}, steps=(1, 3), seed=1), "neutral")
+    recognizer = sg.EmotionRecognizer(epochs=5).fit([whole, everyday])
+    assert (recognizer.emotions_, len(recognizer.network_.offset)) == (whole.emotions, 5)
+    probabilities = recognizer.probabilities(everyday.select(everyday.table["split"] == "test"))
+    np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-5)
+    assert (probabilities.argmax(1) == whole.emotions.index("neutral")).mean() > 0.5
 
 
 def test_a_corpus_counts_by_the_root_of_its_size(whole):
@@ -97,3 +106,9 @@ def test_only_train_is_augmented_and_by_way_of_the_cache(tmp_path, capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["train", *map(str, manifests), "--out", str(tmp_path / "run"), *flags])
     assert capsys.readouterr().out.count("On the valid speakers of") == 2
+
+
+def test_a_class_apart_cannot_overrule_a_plain_emotion():
+    classes = ["anger", "neutral", "neutral" + APART]
+    merged = merged_probabilities(np.array([[0.2, 0.3, 0.5], [0.094, 0.001, 0.905]]), classes)
+    np.testing.assert_allclose(merged, [[0.2, 0.8], [0.94, 0.06]])
