@@ -91,7 +91,8 @@ def test_one_word_and_only_music(predict, phone, shared_data, capsys):
         True
     ]
     assert len(read_turns("a.rttm")) == 1
-    predict(shared_data / "non-speech/audio/music-Home.mp3", "--summary", "s.csv", "--plot", "p.png")
+    music = predict(shared_data / "non-speech/audio/music-Home.mp3", "--summary", "s.csv", "--plot", "p.png")
+    assert ({*music["note"]}, pd.read_csv("s.csv").loc[0, "talk_seconds"]) == ({"no speech"}, 0)
     assert "holds no speech" in capsys.readouterr().err
 
 
