@@ -83,20 +83,20 @@ def read_mosei(
     wanted = front_end["mosei"] if front_end else None
     with ExitStack() as stack:
         source = _open(path, Path(labels) if labels else None, wanted, tally, stack)
-        table = source.table.assign(
-            split=_splits(source.table, path, folds, tally), speaker=source.table.video_id
-        )
-        scores = table.filter(["sentiment", *(EMOTIONS if ratings else ())])
+        scores = source.table.filter(["sentiment", *(EMOTIONS if ratings else ())])
         scores = scores.where(np.isfinite(scores))
         if ratings:
             targets = rating_labels(scores, ratings, str(path))
-        elif EMOTIONS[0] in table or front_end is not None:
-            targets = {"emotions": list(EMOTIONS), "y": _presence(table, tally)}
+        elif EMOTIONS[0] in source.table or front_end is not None:
+            targets = {"emotions": list(EMOTIONS), "y": _presence(source.table, tally)}
         else:
             raise InputError(
                 f"{labels or path} holds sentiment but no emotions. Add `labels` CMU_MOSEI_Labels.csd to "
                 "join them by id, or give `ratings` sentiment."
             )
+        table = source.table.assign(
+            split=_splits(source.table, path, folds, tally), speaker=source.table.video_id
+        )
         known = _known_voices(table, Path(speakers) if speakers else None, voice_encoder)
 
         if wanted is not None:

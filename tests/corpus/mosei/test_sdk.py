@@ -9,6 +9,7 @@ import pytest
 from speakergraph.corpus.corpus import Corpus
 from speakergraph.corpus.mosei import is_mosei, read_mosei
 from speakergraph.corpus.mosei.generated import FILES, generate_sdk_folder
+from speakergraph.corpus.mosei.labels import read_labels
 from speakergraph.errors import InputError
 from tests.corpus.mosei.encoders import WordLengths
 
@@ -241,6 +242,11 @@ def test_the_older_pair_of_label_files(folder, videos, clean):
 def test_real_sentiment_only_files_say_what_is_missing(shared_data):
     with pytest.raises(InputError, match=r"holds sentiment but no emotions\. Add `labels`"):
         read_mosei(shared_data / "mosei" / "mosi")
+
+
+def test_real_sentiments_are_read(shared_data):
+    labels = read_labels(next((shared_data / "mosei" / "mosi").glob("*Label*.csd")))
+    assert (len(labels), labels["sentiment"].min(), labels["sentiment"].max()) == (2199, -3, 3)
 
 
 @pytest.mark.parametrize("root", ["words", "COVAREP"])
