@@ -50,7 +50,8 @@ def train(
     """Train an emotion recogniser, and show its scores on the valid speakers."""
     from speakergraph.audio.augmentation import Augmentation
     from speakergraph.devices import is_first_process
-    from speakergraph.emotion.recognizer import KIND, EmotionRecognizer
+    from speakergraph.emotion.recognizer import EmotionRecognizer
+    from speakergraph.emotion.run_files import KIND
     from speakergraph.emotion.scoring import TooFewRowsError
     from speakergraph.emotion.training_set import training_corpora
     from speakergraph.emotion.work_folder import check_usable

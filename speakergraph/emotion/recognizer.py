@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,10 +15,9 @@ import torch
 from speakergraph import storage
 from speakergraph.audio.augmentation import Augmentation
 from speakergraph.corpus.combining import merged_emotions, merged_probabilities
-from speakergraph.corpus.corpus import Corpus, is_corpus
+from speakergraph.corpus.corpus import Corpus
 from speakergraph.corpus.identity import sketches
 from speakergraph.corpus.ratings import Ratings
-from speakergraph.corpus.sources import named_paths
 from speakergraph.devices import choose_device, is_first_process
 from speakergraph.emotion import work_folder
 from speakergraph.emotion.calibration import calibrate
@@ -25,15 +25,16 @@ from speakergraph.emotion.conditions import evaluation_graphs
 from speakergraph.emotion.graphs import (
     Utterances,
     found_speakers,
-    has_campplus_voices,
     uses_voices,
 )
-from speakergraph.emotion.inputs import Source, load_corpus, with_voices_by
+from speakergraph.emotion.inputs import Source
 from speakergraph.emotion.neighbours import neighbour_table
 from speakergraph.emotion.network import Network
 from speakergraph.emotion.processes import launch
 from speakergraph.emotion.rating_calibration import calibrate_ratings
 from speakergraph.emotion.rating_network import RatingNetwork
+from speakergraph.emotion.run_files import CHECKPOINT, KIND, WEIGHTS, is_finished, read_run, write_run
+from speakergraph.emotion.run_inputs import run_corpus, run_voice_encoder
 from speakergraph.emotion.scoring import (
     LEARNT_PARTS,
     Answers,
@@ -46,19 +47,13 @@ from speakergraph.emotion.session import MEMORY, Session
 from speakergraph.emotion.settings import Settings, choose_settings, not_applicable
 from speakergraph.emotion.training_set import learnt_parts, training_corpora, training_set
 from speakergraph.errors import InputError
-from speakergraph.features.encoding import NO_SPEECH, AudioEncoder, speech_margin
-from speakergraph.features.rehearing import can_be_reheard, reheard
 from speakergraph.nn.pamfn import PAMFN
 from speakergraph.nn.utterance_model import Reading
 from speakergraph.storage import StrPath
-from speakergraph.voice.campplus_encoder import CAMPlusPlusEncoder, is_campplus
-from speakergraph.voice.ghostvlad_encoder import VoiceEncoder
 
 logger = logging.getLogger(__name__)
 
 SHIPPED_RUN = Path(__file__).with_name("shipped")
-KIND = "run"
-WEIGHTS, SPLIT, CHECKPOINT = "weights.safetensors", "split.safetensors", "checkpoint.safetensors"
 # The shipped run's voices serve only to find speakers, so it takes the best encoder at hand.
 DEFAULT_VOICES = {"name": "default"}
 
@@ -141,7 +136,7 @@ class EmotionRecognizer:
         )
         owned = folder if devices * nodes == 1 or is_first_process() else None
         with work_folder.claimed(owned, KIND, identity) if owned else nullcontext():
-            if folder and (folder / f"{KIND}.json").exists():
+            if folder and is_finished(folder):
                 logger.info("%s already holds this run.", folder)
                 self._read(folder)
             else:
@@ -217,50 +212,9 @@ class EmotionRecognizer:
         def needs_voices(ids: pd.Series) -> bool:
             return alone is None or uses_voices(ids, self.settings, alone)
 
-        widths, front_end = self.network_.standardize.widths, self._record["front_end"]
-        is_prepared = isinstance(inputs, Corpus) or any(map(is_corpus, named_paths(inputs)))
-        encoder = None if is_prepared else self._voice_encoder()
         if self.rated_ and not options.get("ratings"):
             options["ratings"] = Ratings(tuple(self.emotions_), required=False)
-        corpus = load_corpus(
-            inputs,
-            front_end=front_end,
-            voice_encoder=encoder,
-            needs_voices=needs_voices,
-            device=str(self.device),
-            **options,
-        )
-        # It was prepared with another cut round its speech. Without its recordings, that will have to do.
-        if (
-            "audio" in front_end
-            and speech_margin(corpus.front_end) != speech_margin(front_end)
-            and can_be_reheard(corpus)
-        ):
-            corpus = reheard(corpus, front_end, str(self.device))
-        is_other = corpus.voice is not None and has_campplus_voices(corpus) != is_campplus(
-            front_end.get("voice")
-        )
-        if is_other and needs_voices(corpus.table["speaker"]) and (encoder := self._voice_encoder()):
-            corpus = with_voices_by(corpus, encoder)
-        shared = {name: width for name, width in corpus.widths.items() if name in widths}
-        if not shared or any(widths[name] != width for name, width in shared.items()):
-            raise InputError(
-                f"The run takes features of widths {widths}, but {corpus.source} has {corpus.widths} in "
-                "every utterance. Use the features that it was trained on."
-            )
-        steps, absent = len(corpus.features[next(iter(shared))]), np.zeros(len(corpus), bool)
-        present = {name: corpus.present.get(name, absent) for name in widths}
-        if "speech" in front_end:
-            present["audio"] = present["audio"] & (corpus.table["note"] != NO_SPEECH).to_numpy()
-        features = {
-            name: corpus.features[name] if name in shared else np.zeros((steps, width), np.float16)
-            for name, width in widths.items()
-        }
-        lengths = corpus.lengths * np.any(list(present.values()), axis=0)
-        table = corpus.table
-        if lacking := ", ".join(f"no {name}" for name in widths if name not in shared):
-            table = table.assign(note=table["note"].replace("", lacking))
-        return replace(corpus, table=table, features=features, present=present, lengths=lengths)
+        return run_corpus(inputs, self._record, str(self.device), needs_voices, **options)
 
     def probabilities(self, inputs: Source, alone: bool = False) -> np.ndarray:
         """Return ``[N, C]`` calibrated probabilities, with NaN for a row that has no usable input.
@@ -319,7 +273,8 @@ class EmotionRecognizer:
 
     def session(self, memory: int = MEMORY, **options: Any) -> Session:
         """Begin a live conversation, whose utterances are given one at a time; see :class:`Session`."""
-        return Session(self, self._record["front_end"], self._voice_encoder, memory, **options)
+        voice_encoder = partial(run_voice_encoder, self._record, str(self.device))
+        return Session(self, self._record["front_end"], voice_encoder, memory, **options)
 
     def neighbours(self, inputs: Source) -> pd.DataFrame:
         """Return a row for each utterance that a prediction listened to, with its weight in the convolution.
@@ -358,8 +313,8 @@ class EmotionRecognizer:
 
     def save(self, folder: StrPath) -> None:
         """Write all that is needed to predict to a new ``folder``."""
-        with storage.atomic_folder(folder) as partial:
-            self._write(partial)
+        with storage.atomic_folder(folder) as staging:
+            self._write(staging)
 
     @classmethod
     def load(cls, folder: StrPath | None = None, device: str | None = None) -> Self:
@@ -368,15 +323,6 @@ class EmotionRecognizer:
         if not folder:
             self._record["front_end"]["voice"] = DEFAULT_VOICES
         return self
-
-    def _voice_encoder(self) -> AudioEncoder | None:
-        """The encoder that the run was trained with, or None if any will do."""
-        recorded = self._record["front_end"].get("voice") or {}
-        if is_campplus(recorded):
-            return CAMPlusPlusEncoder(device=str(self.device))
-        # A corpus of format 1 does not name its voice encoder, which was the shipped GhostVLAD.
-        is_ghostvlad = recorded["name"] == VoiceEncoder.NAME if recorded else self._record["has_voice"]
-        return VoiceEncoder.shipped() if is_ghostvlad else None
 
     def probabilities_of(self, reading: Reading) -> np.ndarray:
         """Return ``[N, C]`` calibrated probabilities for what ``network_`` has read."""
@@ -389,23 +335,10 @@ class EmotionRecognizer:
 
     def _write(self, folder: Path) -> None:
         weights = {name: value.cpu().numpy() for name, value in self.network_.state_dict().items()}
-        files = {WEIGHTS: weights, SPLIT: self._learnt}
-        for name, arrays in files.items():
-            storage.save_tensors(folder / name, arrays)
-        # Written last: a folder without it is not yet a run.
-        checksums = {name: storage.tensors_checksum(arrays) for name, arrays in files.items()}
-        storage.write_settings(folder, KIND, work_folder.VERSION, {**self._record, "checksums": checksums})
+        write_run(folder, self._record, weights, self._learnt)
 
     def _read(self, folder: Path) -> Self:
-        if (folder / f"{work_folder.UNFINISHED}.json").exists() and not (folder / f"{KIND}.json").exists():
-            raise InputError(f"{folder} is still unfinished. Run the same train command again to resume it.")
-        record = storage.read_settings(folder, KIND, work_folder.VERSION)
-        checksums = record.get("checksums", {})  # format 1 has none, and no split
-        files = {name: storage.load_tensors(folder / name) for name in {WEIGHTS, *checksums}}
-        if foreign := [
-            name for name in checksums if storage.tensors_checksum(files[name]) != checksums[name]
-        ]:
-            raise storage.damaged(folder, f"{foreign[0]} belongs to another run")
+        record, weights, learnt = read_run(folder)
         self.settings = Settings.stored(record["identity"]["settings"])
         with torch.random.fork_rng(devices=[]):
             network = self._new_network(
@@ -415,10 +348,10 @@ class EmotionRecognizer:
                 record.get("rated", False),
             )
         try:
-            network.load_state_dict({name: torch.tensor(value) for name, value in files[WEIGHTS].items()})
+            network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
         except RuntimeError as error:
             raise storage.damaged(folder, f"{WEIGHTS} belongs to another run") from error
-        self._network, self._record, self._learnt = network.to(self.device), record, files.get(SPLIT, {})
+        self._network, self._record, self._learnt = network.to(self.device), record, learnt
         return self
 
 
