@@ -24,7 +24,8 @@ _PADDING_PACKETS = 2  # so many bad packets at the end are padding, or a recorde
 _BLOCK_SAMPLES = 2**17
 _OPTIONS = {"protocol_whitelist": "file"}  # a playlist must not send FFmpeg to the network
 # Left to itself, FFmpeg takes ten times as long over a WAV clip, in search of DTS that poses as PCM.
-_WAV_OPTIONS = _OPTIONS | {"max_probe_packets": "0", "max_size": "65536"}
+_WAV_OPTIONS = _OPTIONS | {"max_probe_packets": "0"}
+_LONG_WAV_BYTES, _LONG_WAV_OPTIONS = 2**21, _OPTIONS | {"max_size": "65536"}  # fewer, larger packets
 
 
 class Block(NamedTuple):
@@ -199,9 +200,11 @@ def open_track(clip: Clip) -> Iterator[Track]:
             raise InputError(
                 f"{clip} {'is not a file' if clip.path.exists() else 'does not exist'}. Check the path."
             )
-        if not clip.path.stat().st_size:
+        if not (size := clip.path.stat().st_size):
             raise InputError(f"{clip} is empty. Copy or record it again.")
-        options = _WAV_OPTIONS if clip.path.suffix.lower() == ".wav" else _OPTIONS
+        options = _OPTIONS
+        if clip.path.suffix.lower() == ".wav":
+            options = _WAV_OPTIONS if size < _LONG_WAV_BYTES else _LONG_WAV_OPTIONS
         with av.open(
             str(clip.path.absolute()), container_options=options, metadata_errors="ignore"
         ) as container:

@@ -12,7 +12,7 @@ from speakergraph.matmul import linear
 # Up to this many, the search is done before the compiled one would have loaded.
 LARGEST_SMALL_SEARCH = 4096
 LARGEST_EXACT_SEARCH = 50_000
-CELLS_PER_ROOT, PROBES = 4.0, 6
+CELLS_PER_ROOT, FEWEST_PROBES, CELLS_PER_PROBE = 4.0, 6, 500
 SAMPLE_PER_CELL, K_MEANS_ROUNDS = 20, 3
 
 
@@ -56,8 +56,6 @@ def _nearest_cells(vectors: Tensor, k: int) -> Tensor:
         vectors.shape[1], count, niter=K_MEANS_ROUNDS, spherical=True, min_points_per_centroid=1
     )
     k_means.train(sample.numpy())
-    blocks = (
-        k_means.index.search((block - mean).numpy(), min(PROBES, count))[1]
-        for block in vectors.split(1 << 16)
-    )
+    probes = min(count, max(FEWEST_PROBES, count // CELLS_PER_PROBE))
+    blocks = (k_means.index.search((block - mean).numpy(), probes)[1] for block in vectors.split(1 << 16))
     return torch.cat(list(map(torch.from_numpy, blocks)))
