@@ -63,6 +63,8 @@ def _frames(samples: np.ndarray) -> Tensor:
 @torch.inference_mode()
 def speech_probabilities(clips: Sequence[np.ndarray]) -> list[np.ndarray]:
     """For each 16 kHz clip, which must not be empty, the probability of speech in each frame."""
+    if len(clips) > 1 and max(map(len, clips)) > _FRAMES_AT_ONCE * FRAME:  # or all would be padded to it
+        return [speech_probabilities([clip])[0] for clip in clips]
     frames = [_frames(clip) for clip in clips]
     lengths = [len(clip) for clip in frames]
     encoded = torch.cat([_network().encode(part) for part in torch.cat(frames).split(_FRAMES_AT_ONCE)])

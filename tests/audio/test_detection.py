@@ -34,6 +34,9 @@ def speech(tmp_path_factory):
 def test_the_network_equals_its_makers(speech):
     theirs = torch.jit.load(distribution("silero-vad").locate_file("silero_vad/data/silero_vad.jit"))
     clips = [speech, noise(700), DIAL_TONE]
+    np.testing.assert_allclose(
+        speech_probabilities([speech, noise(600_000)])[0], speech_probabilities(clips)[0], atol=1e-5
+    )
     for clip, ours in zip(clips, speech_probabilities(clips), strict=True):
         expected = theirs.audio_forward(torch.from_numpy(clip)[None], 16_000)[0].detach()
         np.testing.assert_allclose(ours, expected, atol=1e-4)
