@@ -48,7 +48,9 @@ def test_the_default_model_matches_transformers():
     except InputError as error:
         pytest.skip(str(error))
     clip = sound(1) + noise(16_000) / 10
-    model = WhisperModel.from_pretrained(DEFAULT_AUDIO_MODEL, local_files_only=True)
+    model = WhisperModel.from_pretrained(
+        DEFAULT_AUDIO_MODEL, revision=encoder.settings["revision"], local_files_only=True
+    )
     expected = reference_states(model.encoder, clip)[encoder.layers]
     np.testing.assert_allclose(
         encoder([clip])[0], np.hstack(expected.reshape(3, 5, 10, -1).mean(axis=2)), atol=1e-3
