@@ -62,8 +62,7 @@ def combine(corpora: Sequence[Corpus], numbers: Sequence[int], **fields: Any) ->
     with CorpusWriter(None, widths, source=" and ".join(dict.fromkeys(c.source for c in corpora))) as writer:
         for corpus in corpora:
             for row in range(len(corpus)):
-                steps = {name: corpus.steps(name, row) for name, has in corpus.present.items() if has[row]}
-                writer.add(steps, name=f"row {row + 1} of {corpus.source}")
+                writer.add(corpus.modalities(row), name=f"row {row + 1} of {corpus.source}")
         voice = np.concatenate(voices) if len(voices) == len(corpora) else None
         fields |= {"emotions": emotions, "y": np.concatenate(y), "rated": corpora[0].rated}
         return writer.finish(pd.concat(tables), voice=voice, **fields)

@@ -83,6 +83,10 @@ class Corpus:
         """A view of one utterance's ``[steps, width]`` features."""
         return self.features[modality][self.start[row] : self.start[row] + self.lengths[row]]
 
+    def modalities(self, row: int) -> dict[str, np.ndarray]:
+        """The :meth:`steps` of each modality that one utterance has."""
+        return {name: self.steps(name, row) for name, has in self.present.items() if has[row]}
+
     def clips(self) -> list[Clip | None]:
         """The audio that each row was made from, or None where it had none."""
         columns = self.table.reindex(columns=["clip", "start", "end", "channel"]).astype(object)
@@ -109,7 +113,7 @@ class Corpus:
         dtype = np.result_type(np.float16, *(steps.dtype for steps in self.features.values()))
         with CorpusWriter(folder, self.widths, dtype=dtype, source=self.source) as writer:
             for row in range(len(self)):
-                writer.add({name: self.steps(name, row) for name, has in self.present.items() if has[row]})
+                writer.add(self.modalities(row))
             writer.finish(
                 self.table,
                 identifying=self.identifying,

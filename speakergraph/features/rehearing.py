@@ -42,9 +42,7 @@ def reheard(
     sounds, notes = iter(encoding), list(corpus.table["note"].replace(NO_SPEECH, ""))
     with CorpusWriter(None, corpus.widths, source=corpus.source) as writer:
         for row, clip in enumerate(clips):
-            steps: dict[str, Any] = {
-                name: corpus.steps(name, row) for name, has in corpus.present.items() if has[row]
-            }
+            steps: dict[str, Any] = corpus.modalities(row)
             arrays, note = next(sounds) if clip else Encoded([steps["audio"]] if "audio" in steps else None)
             writer.add(steps | {"audio": arrays[0] if arrays else None}, len(arrays[0]) if arrays else None)
             notes[row] = note or notes[row]
