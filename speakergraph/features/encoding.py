@@ -136,6 +136,14 @@ class Encoding:
                     [entry["features"] for entry in entries], "damaged audio" * int(entries[0]["damaged"])
                 )
 
+    def lacks_speech(self) -> np.ndarray:
+        """After :meth:`run`, whether each clip has sound but no speech. It uses no result up."""
+        entries = (
+            self._uncached.get((row, 0)) or self._caches[0].get(key) or {}
+            for row, key in enumerate(self._keys)
+        )
+        return np.array([not entry.get("silent", True) for entry in entries], bool)
+
     def _entry(self, row: int, slot: int) -> dict[str, np.ndarray]:
         return self._uncached.pop((row, slot), None) or self._caches[slot].get(self._keys[row]) or {}
 

@@ -84,9 +84,7 @@ def extract(
             tokens = reader.stream([text for text in manifest.texts if text])
         encoding.run()
         check()
-        lacks_speech = np.array(
-            [sound.note == NO_SPEECH for sound in encoding] if speech and not front_end else [], bool
-        )
+        lacks_speech = encoding.lacks_speech() if speech and not front_end else np.zeros(0, bool)
         if lacks_speech.any() and _are_meant(lacks_speech, manifest, heard):
             logger.info("%s holds sounds other than speech, so each clip is heard whole.", manifest.source)
             speech, encoding = False, Encoding(clips, encoders)

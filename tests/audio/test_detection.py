@@ -125,3 +125,16 @@ def test_a_prepared_corpus_is_cut_again_as_the_run_was(speech, tmp_path):
         expected = sg.load_corpus(path, front_end=front_end)
         assert expected.lengths != prepared.lengths
         np.testing.assert_equal(reheard(prepared, front_end, "cpu").features, expected.features)
+
+
+def test_audio_in_memory_is_encoded_once(speech):
+    class Counting:
+        def __init__(self):
+            self.settings, self.seen = {"counts": True}, 0
+
+        def __call__(self, clips):
+            self.seen += len(clips)
+            return [np.ones((1, 1), np.float32) for _ in clips]
+
+    corpus = sg.load_corpus([speech, speech, DIAL_TONE], audio_encoder=(encoder := Counting()))
+    assert (encoder.seen, list(corpus.table["note"])) == (2, ["", "", "no speech"])
